@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from relay.adapters.hook import relay_command
+from relay.adapters.hooks.command import relay_command
 from relay.client import Publisher
 from tests.support import Daemon, environment, free_port, sample
 

@@ -10,7 +10,7 @@ from relay.journal import disk
 from relay.journal.format import Draft
 from relay.journal.recovery import bookmark_at
 from relay.server.settings import Settings
-from relay.server.store import Store
+from relay.server.state.store import Store
 
 # With the record that declares the run, 100 records.
 RUN_LINES = [*ORDINARY[:98], b'{"type":"relay.run_ended","outcome":"success"}']

@@ -30,7 +30,7 @@ from relay import wire
 from relay.journal import checkpoint
 from relay.journal.index import NAME as INDEX_NAME
 from relay.journal.index import Index, read_unmapped
-from relay.server.upkeep import SPARE_RECORDS
+from relay.server.state.upkeep import SPARE_RECORDS
 from tests.support import RELAY, ROOT
 
 MIB = 1 << 20

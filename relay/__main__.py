@@ -6,9 +6,9 @@ import sys
 def main() -> None:
     if sys.argv[1:2] == ["hook"]:
         # A hook runs at every step of an agent: it cannot afford click, nor click's exit status 2.
-        from relay.adapters import hook
+        from relay.adapters.hooks import command
 
-        sys.exit(hook.main(sys.argv[2:]))
+        sys.exit(command.main(sys.argv[2:]))
 
     from relay.cli import relay
 

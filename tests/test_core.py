@@ -162,7 +162,7 @@ def random_history(seed):
         else:
             core.apply(rng.choice([commands.Cancel, commands.End])(at(step), run, "a"))
     effects = core.take_effects()
-    return core, effects.records, told + [(n.run, n.stream, n.message) for n in effects.notices]
+    return core, effects.records, told + [(n.run, n.stream, n.message) for n in effects.outgoing]
 
 
 @pytest.mark.parametrize("seeds", range(0, 200, 50))

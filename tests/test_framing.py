@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from websockets.frames import Frame, Opcode
 from websockets.protocol import SERVER, Protocol, State
 
-from relay.server.framing import Splitter
+from relay.server.net.framing import Splitter
 
 LIMIT = 70_000
 payloads = st.binary(max_size=20) | st.sampled_from([125, 126, 65_535, 65_536, LIMIT, LIMIT + 1]).map(bytes)

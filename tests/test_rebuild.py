@@ -10,11 +10,11 @@ import pytest
 from relay import units
 from relay.core import commands
 from relay.journal import checkpoint, disk, index, recovery
-from relay.server import records
-from relay.server.hub import Hub
 from relay.server.settings import Settings
-from relay.server.store import Store
-from relay.server.upkeep import SPARE_RECORDS
+from relay.server.state import record_search
+from relay.server.state.hub import Hub
+from relay.server.state.store import Store
+from relay.server.state.upkeep import SPARE_RECORDS
 from tests.support import ask, line, relay, until
 
 
@@ -46,9 +46,9 @@ def ticks(lines):
 async def read_both_ways(hub, run):
     data, after = b"", 0
     while after < hub.head:
-        pieces, after = await records.read_forward(hub, records.Filter(run), after, hub.head)
+        pieces, after = await record_search.read_forward(hub, record_search.Filter(run), after, hub.head)
         data += b"".join(pieces)
-    return ticks(data.splitlines()), ticks(await records.read_backward(hub, run, hub.head + 1, 100))
+    return ticks(data.splitlines()), ticks(await record_search.read_backward(hub, run, hub.head + 1, 100))
 
 
 def fill_until_spared(daemon):

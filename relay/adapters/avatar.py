@@ -12,9 +12,9 @@ from uuid import uuid4
 
 from relay import units, wire
 from relay.client.address import Address
-from relay.client.asking import Answer
 from relay.client.naming import as_run_id
 from relay.client.publisher import AsyncPublisher, outcome_of
+from relay.client.requests import Answer
 
 Draft = TypeVar("Draft")
 

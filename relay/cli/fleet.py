@@ -11,7 +11,7 @@ from relay import wire
 from relay.cli import terminal
 from relay.cli.connecting import connects
 from relay.cli.options import check_run, check_text, json_option, label_option
-from relay.client import deciding
+from relay.client import api
 from relay.client.address import Address
 from relay.text import one_line
 from relay.views import RunView
@@ -34,7 +34,7 @@ def runs(
     address: Address, state: str | None, labels: dict[str, str], limit: int | None, as_json: bool
 ) -> None:
     """List runs, newest first."""
-    found = deciding.runs(address, state=state, labels=labels)
+    found = api.runs(address, state=state, labels=labels)
     if as_json:
         terminal.write(wire.encode(list(islice(found, limit))))
         return
@@ -79,7 +79,7 @@ def _tabulate(runs: list[RunView]) -> Table:
 @connects("view")
 def approvals(address: Address, state: str, run: str | None, limit: int | None, as_json: bool) -> None:
     """List approvals in full, oldest first."""
-    found = list(islice(deciding.approvals(address, state=None if state == "all" else state, run=run), limit))
+    found = list(islice(api.approvals(address, state=None if state == "all" else state, run=run), limit))
     found.reverse()
     if as_json:
         terminal.write(wire.encode(found))
@@ -104,7 +104,7 @@ def approvals(address: Address, state: str, run: str | None, limit: int | None, 
 @connects("decide")
 def approve(address: Address, number: int, scope: wire.Scope, note: str) -> None:
     """Allow the call that approval NUMBER asks for."""
-    asyncio.run(deciding.decide(number, True, scope=scope, note=note, url=address))
+    asyncio.run(api.decide(number, True, scope=scope, note=note, url=address))
     click.echo(f"allowed {number}")
 
 
@@ -114,7 +114,7 @@ def approve(address: Address, number: int, scope: wire.Scope, note: str) -> None
 @connects("decide")
 def deny(address: Address, number: int, note: str) -> None:
     """Deny the call that approval NUMBER asks for."""
-    asyncio.run(deciding.decide(number, False, note=note, url=address))
+    asyncio.run(api.decide(number, False, note=note, url=address))
     click.echo(f"denied {number}")
 
 
@@ -124,7 +124,7 @@ def deny(address: Address, number: int, note: str) -> None:
 @connects("decide")
 def cancel(address: Address, run: str, reason: str) -> None:
     """Ask a run to stop, and deny what it waits for."""
-    asyncio.run(deciding.cancel(run, reason, url=address))
+    asyncio.run(api.cancel(run, reason, url=address))
     click.echo(f"asked {run} to stop")
 
 
@@ -133,5 +133,5 @@ def cancel(address: Address, run: str, reason: str) -> None:
 @connects("decide")
 def end(address: Address, run: str) -> None:
     """Close a run whose process is gone."""
-    asyncio.run(deciding.end(run, url=address))
+    asyncio.run(api.end(run, url=address))
     click.echo(f"ended {run}")

@@ -6,14 +6,14 @@ from contextlib import closing
 
 import click
 
-from relay.adapters import hook as hooks
 from relay.adapters.acp import running
 from relay.adapters.acp.sessions import Sessions
+from relay.adapters.hooks import command as hook_command
 from relay.adapters.speccoder.program import Program
 from relay.adapters.speccoder.supervisor import Supervisor
 from relay.cli.connecting import connects
 from relay.cli.options import check_run, label_option
-from relay.client import leftovers, naming
+from relay.client import naming, spool_recovery
 from relay.client.address import Address
 from relay.client.errors import RelayError, Unreachable
 from relay.client.masking import Mask
@@ -57,7 +57,7 @@ def acp(
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def hook(arguments: tuple[str, ...]) -> None:
     """Be a hook of Claude Code."""
-    sys.exit(hooks.main(list(arguments)))
+    sys.exit(hook_command.main(list(arguments)))
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
@@ -107,12 +107,12 @@ def flush(address: Address, redirect: bool) -> None:
 
 
 def _flush_file(spool: Spool, path: str, address: Address, redirect: bool) -> int:
-    backlog = leftovers.claim(spool, path, None if redirect else address)
+    backlog = spool_recovery.claim(spool, path, None if redirect else address)
     if backlog is None:
         if os.path.exists(path):
             raise RelayError("a running process has it, and will send it")
         return 0
     with closing(backlog):
         count = len(backlog)
-        leftovers.send(backlog, address)
+        spool_recovery.send(backlog, address)
     return count

@@ -19,10 +19,10 @@ from relay import wire
 from relay.cli import terminal
 from relay.cli.connecting import connects
 from relay.cli.options import check_run, label_option
-from relay.client import deciding, transport
+from relay.client import api, transport
 from relay.client.address import Address
 from relay.client.errors import Refused, Unreachable
-from relay.dialects.arguments import likeness
+from relay.display.arguments import likeness
 from relay.text import one_line
 from relay.views import ApprovalView
 
@@ -87,7 +87,7 @@ class Inbox:
     def _pending(self) -> Group | None:
         """Oldest first, or None while the relay is away."""
         try:
-            found = list(deciding.approvals(self._address, state="pending", run=self._run))[::-1]
+            found = list(api.approvals(self._address, state="pending", run=self._run))[::-1]
         except Unreachable as error:
             if not self._away:
                 self._say(f"{error}; trying again", "red")
@@ -169,9 +169,7 @@ class Inbox:
         for view in group:
             try:
                 asyncio.run(
-                    deciding.decide(
-                        view.approval, allow, scope=scope, note=note, at=view.at, url=self._address
-                    )
+                    api.decide(view.approval, allow, scope=scope, note=note, at=view.at, url=self._address)
                 )
             except (Refused, Unreachable) as error:
                 self._say(str(error), "yellow")

@@ -10,7 +10,7 @@ from msgspec import Struct
 from rich.table import Column, Table
 
 from relay import wire
-from relay.cli import history, terminal
+from relay.cli import past, terminal
 from relay.cli.connecting import connects
 from relay.cli.options import json_option, label_option
 from relay.cli.period import Period, local, period_options
@@ -18,7 +18,8 @@ from relay.client.address import Address
 from relay.core.matching import listed
 from relay.core.rules import judge
 from relay.server import settings
-from relay.server.policy import delivery, public_url_of, wording
+from relay.server.notify import delivery, wording
+from relay.server.policy import public_url_of
 from relay.server.settings import Settings
 from relay.text import one_line
 from relay.views import ApprovalView
@@ -76,7 +77,7 @@ def try_rules(
     chosen = _load(file)
     if not chosen.rule and not chosen.approval_timeout:
         raise click.ClickException(f"{file} has no [[rule]] table and no approval_timeout to try")
-    replays = [_replay(chosen, approval) for approval in history.approvals_within(address, period, labels)]
+    replays = [_replay(chosen, approval) for approval in past.approvals_within(address, period, labels)]
     replays.reverse()
     if as_json:
         terminal.write(wire.encode(replays))
@@ -95,9 +96,9 @@ def try_rules(
 
 
 def _replay(chosen: Settings, approval: ApprovalView) -> Replay:
-    ruling = judge(listed(chosen.rule), history.call_of(approval), approval.owner, approval.labels)
+    ruling = judge(listed(chosen.rule), past.call_of(approval), approval.owner, approval.labels)
     timeout = ruling.timeout or chosen.approval_timeout
-    late = ruling.action == "ask" and timeout and history.waited_seconds(approval) >= timeout
+    late = ruling.action == "ask" and timeout and past.waited_seconds(approval) >= timeout
     by_person = approval.allow is not None and approval.how in ("person", "harness")
     by_person &= approval.how == "person" or approval.by not in NOBODY
     would = "expire" if late else ruling.action
@@ -105,14 +106,14 @@ def _replay(chosen: Settings, approval: ApprovalView) -> Replay:
         approval=approval.approval,
         at=approval.at,
         run=approval.run,
-        call=history.spell_call(approval),
+        call=past.spell_call(approval),
         would=would,
         rule=ruling.rule,
         note=ruling.note,
         allow=approval.allow,
         by=approval.by,
         how=approval.how,
-        outcome=history.spell_outcome(approval),
+        outcome=past.spell_outcome(approval),
         by_person=by_person,
         differs=by_person and would != "ask" and approval.allow != (would == "allow"),
     )

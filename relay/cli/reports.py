@@ -12,7 +12,7 @@ from msgspec import Struct
 from rich.table import Column, Table
 
 from relay import wire
-from relay.cli import history, terminal
+from relay.cli import past, terminal
 from relay.cli.connecting import connects
 from relay.cli.options import check_run, check_text, json_option, label_option
 from relay.cli.period import Period, period_options
@@ -46,14 +46,14 @@ class Outcome(Struct):
     def of(cls, approval: ApprovalView) -> "Outcome":
         made, waited, text = (
             approval.decision,
-            history.waited_seconds(approval),
-            history.spell_outcome(approval),
+            past.waited_seconds(approval),
+            past.spell_outcome(approval),
         )
         if waited >= 1:
             text += f" {'for' if approval.state == 'pending' else 'after'} {spell_duration(waited)}"
         if made and made.note and approval.how == "person":
             text += f": {made.note}"
-        rule, call = made.rule if made else None, history.spell_call(approval)
+        rule, call = made.rule if made else None, past.spell_call(approval)
         return cls(
             approval.state, approval.allow, approval.by, approval.how, rule, round(waited, 3), call, text
         )
@@ -87,22 +87,22 @@ def log(
     \b
     relay log --since "yesterday 18:00" --grep "git push"
     """
-    if run and not history.find_run(address, run):
+    if run and not past.find_run(address, run):
         raise click.ClickException(f"there is no run {run}: relay runs lists them")
     search = Search(texts) if texts else None
     outcomes = {
         approval.approval: Outcome.of(approval)
-        for approval in history.approvals_within(address, period, labels, run=run, grants=True)
+        for approval in past.approvals_within(address, period, labels, run=run, grants=True)
     }
 
     @cache
     def is_labelled(id: str) -> bool:
-        found = history.find_run(address, id) if id else None
+        found = past.find_run(address, id) if id else None
         return found is not None and labels.items() <= found.labels.items()
 
     async def print_records() -> int:
-        calendar, printed, gap = history.Calendar(), 0, None
-        async for item, line in history.records_since(address, period, run):
+        calendar, printed, gap = past.Calendar(), 0, None
+        async for item, line in past.records_since(address, period, run):
             if isinstance(item, wire.Gap):
                 gap = item
                 continue

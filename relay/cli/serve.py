@@ -13,9 +13,10 @@ import prometheus_client
 import uvloop
 
 from relay.journal.disk import JournalError
-from relay.server import daemon, logs, settings, tls
+from relay.server import daemon, logs, settings
+from relay.server.auth.tokens import TokenError, TokenFile
+from relay.server.net import tls
 from relay.server.settings import SettingsError
-from relay.server.tokens import TokenError, TokenFile
 
 
 def setting_options(command: Callable[..., None]) -> Callable[..., None]:

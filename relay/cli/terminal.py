@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.text import Text
 
 from relay import wire
-from relay.dialects.arguments import Part, lay_out
 from relay.dialects.base import describe_verdict
 from relay.dialects.decoding import event_of
+from relay.display.arguments import Part, lay_out
 from relay.text import one_line, visible
 from relay.units import spell_duration, to_seconds
 from relay.views import ApprovalView

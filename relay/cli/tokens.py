@@ -18,8 +18,8 @@ from relay.cli.options import json_option
 from relay.client.address import Address
 from relay.client.errors import Refused
 from relay.journal import disk
+from relay.server.auth.tokens import Entry, Role, TokenError, TokenFile, view_only
 from relay.server.settings import is_loopback
-from relay.server.tokens import Entry, Role, TokenError, TokenFile, view_only
 from relay.text import one_line
 
 OVERLAP_DEFAULT = "1h"

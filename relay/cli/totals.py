@@ -9,9 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from relay import wire
-from relay.cli import history
+from relay.cli import past
 from relay.cli.period import Period, local
-from relay.client import deciding, watching
+from relay.client import api, watching
 from relay.client.address import Address
 from relay.core.entities import Entities
 from relay.core.ledger import Ledger
@@ -59,7 +59,7 @@ class Totals(Struct):
         self.denied += approval.allow is False
         self.by_rule += approval.how == "rule"
         self.expired += approval.how == "expired"
-        self.waiting_seconds = round(self.waiting_seconds + history.waited_seconds(approval), 3)
+        self.waiting_seconds = round(self.waiting_seconds + past.waited_seconds(approval), 3)
 
 
 def add_up(
@@ -68,7 +68,7 @@ def add_up(
     """Each group's totals in order, and those of all, in which a run of several days counts once."""
     groups: dict[Group, Totals] = defaultdict(Totals)
     everything = Totals()
-    for run in deciding.runs(address, labels=labels):
+    for run in api.runs(address, labels=labels):
         if run.last_at < period.since or run.started_at >= period.until:
             continue
         shares: dict[Group, Usage] = {}
@@ -80,7 +80,7 @@ def add_up(
             groups[group].add_run(run, usage)
         if shares:
             everything.add_run(run, whole)
-    for approval in history.approvals_within(address, period, labels):
+    for approval in past.approvals_within(address, period, labels):
         groups[_group(by, approval, local(approval.at, DAY))].add_approval(approval)
         everything.add_approval(approval)
     return dict(sorted(groups.items())), everything
@@ -120,7 +120,7 @@ class _NoArchive:
 
 async def _replay(address: Address, run: RunView, period: Period) -> dict[str | None, Usage]:
     """Usage by day, or under None outside the period. The ledger knows which reports are running totals."""
-    ledger, calendar = Ledger(Entities(_NoArchive()), 0), history.Calendar()
+    ledger, calendar = Ledger(Entities(_NoArchive()), 0), past.Calendar()
     days: dict[str | None, Usage] = {}
     events, so_far = 0, NOTHING
     day_of = cache(lambda minute: local(f"{minute}Z", DAY))

@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from relay.client.asking import Answer
-    from relay.client.courier import Remainder
-    from relay.client.deciding import approvals, cancel, decide, end, runs
+    from relay.client.api import approvals, cancel, decide, end, runs
     from relay.client.errors import Refused, RelayError, Unreachable
     from relay.client.publisher import AsyncPublisher, Publisher
+    from relay.client.requests import Answer
     from relay.client.watching import watch
+    from relay.client.worker import Remainder
 
 __all__ = [
     "Answer",
@@ -34,7 +34,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name):
         if name in __all__:
-            for module in ("errors", "deciding", "watching", "publisher"):
+            for module in ("errors", "api", "watching", "publisher"):
                 if value := getattr(import_module(f"{__name__}.{module}"), name, None):
                     return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

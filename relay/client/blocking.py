@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from relay.client import deciding, watching
+from relay.client import api, watching
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -38,8 +38,8 @@ async def _next(items: AsyncGenerator[Result, None]) -> Result | None:
 
 
 watch = _iterated(watching.watch)
-decide = _awaited(deciding.decide)
-cancel = _awaited(deciding.cancel)
-end = _awaited(deciding.end)
+decide = _awaited(api.decide)
+cancel = _awaited(api.cancel)
+end = _awaited(api.end)
 
 __all__ = ["cancel", "decide", "end", "watch"]

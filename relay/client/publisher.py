@@ -16,13 +16,13 @@ import msgspec
 from relay import wire
 from relay.client import naming
 from relay.client.address import Address
-from relay.client.asking import Answer, Request
+from relay.client.async_sender import answer_to
 from relay.client.backlog import Backlog, note, settled
-from relay.client.courier import Courier, Remainder
 from relay.client.errors import RelayError
-from relay.client.link import answer_to
 from relay.client.masking import Mask
+from relay.client.requests import Answer, Request
 from relay.client.spool import Spool
+from relay.client.worker import Remainder, Worker
 
 CLOSE_SECONDS = 5.0
 
@@ -80,9 +80,9 @@ class BasePublisher:
         self._cancellation.set_running_or_notify_cancel()
         self._started = False
         self._asking: dict[Future[Answer], str] = {}
-        self._courier = Courier(address, spool, backlog, Mask(address.token, mask), self._cancelled)
+        self._worker = Worker(address, spool, backlog, Mask(address.token, mask), self._cancelled)
         atexit.register(self._close_at_exit)
-        self._courier.finished.add_done_callback(lambda _: atexit.unregister(self._close_at_exit))
+        self._worker.finished.add_done_callback(lambda _: atexit.unregister(self._close_at_exit))
 
     @property
     def cancelled(self) -> wire.Cancelled | None:
@@ -92,20 +92,20 @@ class BasePublisher:
     @property
     def error(self) -> RelayError | None:
         """Why the publisher has stopped trying, as after a refused token."""
-        return self._courier.error
+        return self._worker.error
 
     def publish(self, event: object) -> None:
         """Hand over a dict, struct, dataclass or pydantic model, or JSON text. It never blocks or raises."""
-        self._courier.put(as_line(event))
+        self._worker.put(as_line(event))
 
     def start(self, goal: str = "") -> None:
         """Say what the run is for. Leaving the `with` block then ends it, unless `end` was called."""
         self._started = True
-        self._courier.put_now(as_line({"type": "relay.run_started", "goal": goal}))
+        self._worker.put_now(as_line({"type": "relay.run_started", "goal": goal}))
 
     def end(self, outcome: str | None = "success") -> None:
         self._started = False
-        self._courier.put_now(as_line({"type": "relay.run_ended", "outcome": outcome}))
+        self._worker.put_now(as_line({"type": "relay.run_ended", "outcome": outcome}))
 
     def ask(self, *events: object) -> Future[Answer]:
         """Publish a harness's own request, after any events that belong with it.
@@ -113,13 +113,13 @@ class BasePublisher:
         Cancel the future to stop waiting.
         """
         request = Request([as_line(event) for event in events])
-        if not self._courier.put_now(request):
-            request.fail(self._courier.refusal)
+        if not self._worker.put_now(request):
+            request.fail(self._worker.refusal)
         return request.future
 
     def settle(self, id: str, allowed: bool | None, *, by: str = "", task: str = "") -> None:
         """Say how a request came out, where the harness's own events do not."""
-        self._courier.put_now(settled(_whole(id), allowed, _whole(by), _whole(task)))
+        self._worker.put_now(settled(_whole(id), allowed, _whole(by), _whole(task)))
 
     def _request(
         self,
@@ -155,19 +155,19 @@ class BasePublisher:
             self.settle(id, bool(answer), by="" if answer is not None and answer.decided else "the agent")
 
     def _flushed(self) -> Future[bool]:
-        if not self._courier.put_now(flushed := Future[bool]()):
-            flushed.set_result(self._courier.finished.done() and not self._courier.finished.result())
+        if not self._worker.put_now(flushed := Future[bool]()):
+            flushed.set_result(self._worker.finished.done() and not self._worker.finished.result())
         return flushed
 
     def begin_closing(self, timeout: float = CLOSE_SECONDS) -> Future[Remainder]:
         """`close`, without waiting for it."""
-        if self._courier.forked:
+        if self._worker.forked:
             (nothing := Future[Remainder]()).set_result(Remainder())
             return nothing
         for future in list(self._asking):
             self._conclude(future, None)
-        self._courier.close(timeout)
-        return self._courier.finished
+        self._worker.close(timeout)
+        return self._worker.finished
 
     def _close_at_exit(self) -> None:
         self.begin_closing(CLOSE_SECONDS).result()

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from relay.core.effects import Effects, Notice
+from relay.core.effects import Effects, Outgoing
 from relay.core.entities import Entities
 from relay.core.model import Approval, ApprovalState, Run, Stream, Unanswered
 from relay.dialects.facts import Asked, Called, Settled
@@ -51,7 +51,7 @@ class Approvals:
     def decide(self, approval: Approval, decision: DecisionRecord) -> None:
         approval.decision = decision
         self._move(approval, "decided")
-        self._effects.notices.append(Notice(approval.run, approval.stream, approval.as_decision()))
+        self._effects.outgoing.append(Outgoing(approval.run, approval.stream, approval.as_decision()))
         self._effects.decisions[decision.how, decision.allow] += 1
         self._effects.waits.append(to_seconds(decision.at) - to_seconds(approval.at))
 
@@ -114,7 +114,7 @@ class Approvals:
         if stream := self._entities.stream(self._run, approval.stream):
             message = _leave_unanswered(stream, approval).as_message()
             self._entities.touch_stream(stream)
-            self._effects.notices.append(Notice(approval.run, approval.stream, message))
+            self._effects.outgoing.append(Outgoing(approval.run, approval.stream, message))
 
     def _move(self, approval: Approval, cause: Cause) -> None:
         was_open = approval.open

@@ -44,7 +44,7 @@ class Excess(Struct, frozen=True):
     cancel: bool
 
 
-class Standing(Struct, frozen=True):
+class Spending(Struct, frozen=True):
     budgets: list[Budget]
     tokens: int
     usd: float | None
@@ -99,16 +99,16 @@ class Accounts(Struct, frozen=True):
                 return round(total / 1e6, 9)
         return None
 
-    def standing(self, run: Run) -> Standing | None:
+    def spending(self, run: Run) -> Spending | None:
         """None for a run without a budget. An import has none."""
         if run.history and not run.live:
             return None
         budgets = [budget for budget in self.budgets if budget.selects(run.owner, run.labels)]
-        return Standing(budgets, run.usage.tokens, self.cost(run)) if budgets else None
+        return Spending(budgets, run.usage.tokens, self.cost(run)) if budgets else None
 
     def excesses(self, run: Run) -> list[Excess]:
-        standing = self.standing(run)
-        return standing.excesses() if standing else []
+        spending = self.spending(run)
+        return spending.excesses() if spending else []
 
 
 def _spell_usd(usd: float) -> str:

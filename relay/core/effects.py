@@ -10,7 +10,7 @@ from relay.dialects.facts import Usage
 from relay.wire import Message
 
 
-class Notice(Struct):
+class Outgoing(Struct):
     """A message for one stream of a run, or for all of them."""
 
     run: str
@@ -22,7 +22,7 @@ class Effects(Struct):
     """The yield of consecutive commands, which are committed together."""
 
     records: list[bytes] = []
-    notices: list[Notice] = []
+    outgoing: list[Outgoing] = []
     # What changed. These are the live objects, which later commands may change again.
     runs: set[str] = set()
     approvals: dict[int, Approval] = {}

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from relay import wire
 from relay.core.approvals import Approvals
-from relay.core.effects import Effects, Notice
+from relay.core.effects import Effects, Outgoing
 from relay.core.entities import Entities
 from relay.core.model import ApprovalState, Run, Stream
 from relay.core.usage import Meter
@@ -61,7 +61,7 @@ class Ledger:
             case wire.CancelRecord():
                 run.cancel = record
                 message = wire.Cancelled(record.seq, record.by, record.reason)
-                self.effects.notices.append(Notice(run.id, None, message))
+                self.effects.outgoing.append(Outgoing(run.id, None, message))
             case wire.EndRecord():
                 self._approvals(run, record.seq, record.at).abandon()
                 _end(run, record.seq, record.at if run.live else run.last_at, facts.Ended(record.outcome))

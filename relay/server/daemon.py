@@ -11,17 +11,18 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
 from relay.journal import disk
-from relay.server import reloading, tls, welcome
-from relay.server.door import Door
-from relay.server.hub import RETRY_SECONDS
-from relay.server.listeners import open_listeners
-from relay.server.ordering import make_hub
-from relay.server.router import Outage, Router, routes_for
+from relay.server import reloading, startup_message
+from relay.server.api.router import NotReadyRouter, Router, routes_for
+from relay.server.cluster.setup import make_hub
+from relay.server.net import tls
+from relay.server.net.acceptor import Acceptor
+from relay.server.net.listeners import open_listeners
 from relay.server.services import Services
 from relay.server.settings import Settings
-from relay.server.store import Store, describe_trouble
-from relay.server.systemd import Notifier
-from relay.server.upkeep import Upkeep
+from relay.server.state.hub import RETRY_SECONDS
+from relay.server.state.store import Store, describe_trouble
+from relay.server.state.upkeep import Upkeep
+from relay.server.systemd import ServiceManager
 
 QUIET_START_SECONDS = 2
 # How long the commit thread waits for the interpreter before it insists. The wait starts over whenever the
@@ -54,24 +55,24 @@ class Daemon:
         self._stop = asyncio.Event()
         self._reload = asyncio.Event()
         self._on_terminal = os.isatty(2)
-        self._notifier = Notifier()
+        self._systemd = ServiceManager()
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stop.set)
         loop.add_signal_handler(signal.SIGHUP, self._hung_up)
         context = tls.load(settings)
-        self._door = Door(open_listeners(settings), context, settings.max_connections)
+        self._acceptor = Acceptor(open_listeners(settings), context, settings.max_connections)
 
     async def run(self) -> None:
         with ExitStack() as held:
-            held.enter_context(closing(self._notifier))
-            held.callback(self._door.shut)
+            held.enter_context(closing(self._systemd))
+            held.callback(self._acceptor.close_listeners)
             if store := await self._open_store(held):
-                await self._serve(Services(make_hub(store, self._settings), self._settings, self._door))
+                await self._serve(Services(make_hub(store, self._settings), self._settings, self._acceptor))
 
     async def _open_store(self, held: ExitStack) -> Store | None:
         """While the disk refuses, say so on /readyz and try again. None if told to stop meanwhile."""
-        path, outage = self._settings.data_path, Outage()
+        path, not_ready = self._settings.data_path, NotReadyRouter()
         with ExitStack() as waiting:
             while not self._stop.is_set():
                 try:
@@ -84,26 +85,26 @@ class Daemon:
                     if not (error.errno in DISK_FAULTS or (error.errno in WRITE_REFUSALS and path.is_dir())):
                         raise
                     cause = describe_trouble(error)
-                if not outage.cause:
-                    self._door.open(outage, outage)
-                    waiting.callback(asyncio.create_task(self._notifier.run(lambda: outage.cause)).cancel)
-                if cause != outage.cause:
+                if not not_ready.cause:
+                    self._acceptor.open(not_ready, not_ready)
+                    waiting.callback(asyncio.create_task(self._systemd.run(lambda: not_ready.cause)).cancel)
+                if cause != not_ready.cause:
                     log.error("%s; waiting until %s can be written", cause, path)
-                    outage.cause = cause
+                    not_ready.cause = cause
                 await asyncio.sleep(RETRY_SECONDS)
         return None
 
     async def _serve(self, services: Services) -> None:
-        hub, door = services.hub, self._door
+        hub, acceptor = services.hub, self._acceptor
         async with asyncio.TaskGroup() as group:
             committing = group.create_task(hub.run())
             # A usual start is over at once. During a long rebuild, /readyz should say what is going on.
             with suppress(TimeoutError):
                 await asyncio.wait_for(hub.ready.wait(), QUIET_START_SECONDS)
             gc.freeze()
-            welcome.announce(self._settings, door.listeners)
-            welcome.show_way_in(self._settings, door.listeners[0])
-            door.open(*(Router(services, routes) for routes in routes_for(door.listeners)))
+            startup_message.announce(self._settings, acceptor.listeners)
+            startup_message.show_way_in(self._settings, acceptor.listeners[0])
+            acceptor.open(*(Router(services, routes) for routes in routes_for(acceptor.listeners)))
             chores = [
                 group.create_task(chore)
                 for chore in (
@@ -112,32 +113,32 @@ class Daemon:
                     services.policy.run(),
                     services.dashboard.run(),
                     services.metrics.run(),
-                    self._notifier.run(lambda: hub.trouble),
+                    self._systemd.run(lambda: hub.trouble),
                     self._ping(services),
                     self._reload_on_request(services),
                 )
             ]
             await self._stop.wait()
             log.info("stopping")
-            self._notifier.stopping()
-            door.shut()
+            self._systemd.stopping()
+            acceptor.close_listeners()
             for chore in chores:
                 chore.cancel()
             hub.stop()
             await committing
-            await door.see_out()
+            await acceptor.close_connections()
 
     async def _ping(self, services: Services) -> None:
         while True:
             await asyncio.sleep(services.settings.ping_interval)
-            await self._door.ping()
+            await self._acceptor.ping()
 
     async def _reload_on_request(self, services: Services) -> None:
         while await self._reload.wait():
             self._reload.clear()
-            self._notifier.reloading()
+            self._systemd.reloading()
             await reloading.reload(services, self._read_settings)
-            self._notifier.reloaded()
+            self._systemd.reloaded()
 
     def _hung_up(self) -> None:
         """The signal has its older meaning too: a daemon whose window was closed should not linger unseen."""

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from relay.server import logs, tls
+from relay.server import logs
+from relay.server.net import tls
 from relay.server.policy import PolicySettings
 from relay.server.services import Services
 from relay.server.settings import Settings, SettingsError
@@ -40,7 +41,7 @@ async def reload(services: Services, read_settings: Callable[[], Settings]) -> N
         log.error("not reloaded, so the old settings stay: %s", cause, exc_info=not foreseen)
         services.metrics.reload_failed = True
         return
-    services.settings, services.door.tls, services.metrics.reload_failed = new, context, False
+    services.settings, services.acceptor.tls, services.metrics.reload_failed = new, context, False
     services.access.settings = new
     services.policy.reload(new)
     logs.configure(new)

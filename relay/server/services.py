@@ -1,23 +1,23 @@
 """The parts of one running daemon, as handlers reach them."""
 
-from relay.server.access import Access
-from relay.server.catalog import Catalog
+from relay.server.api.catalog import Catalog
+from relay.server.api.metrics import Metrics
+from relay.server.api.watch import Viewers
+from relay.server.auth.access import Access
 from relay.server.dashboard import Dashboard
-from relay.server.door import Door
-from relay.server.hub import Hub
-from relay.server.metrics import Metrics
+from relay.server.net.acceptor import Acceptor
 from relay.server.policy import Policy
 from relay.server.settings import Settings
-from relay.server.watch import Viewers
+from relay.server.state.hub import Hub
 
 
 class Services:
-    def __init__(self, hub: Hub, settings: Settings, door: Door) -> None:
+    def __init__(self, hub: Hub, settings: Settings, acceptor: Acceptor) -> None:
         self.hub = hub
         # Replaced by a reload.
         self.settings = settings
-        self.door = door
-        self.connections = door.connections
+        self.acceptor = acceptor
+        self.connections = acceptor.connections
         self.access = Access(settings, self.connections)
         self.viewers = Viewers(hub)
         self.policy = Policy(hub, settings)

@@ -38,7 +38,7 @@ def _adopt(descriptor: int) -> socket.socket:
     return adopted
 
 
-class Notifier:
+class ServiceManager:
     """Tells the service manager how the daemon is. Without one, it does nothing."""
 
     def __init__(self) -> None:

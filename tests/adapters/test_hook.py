@@ -7,7 +7,7 @@ import sys
 import pytest
 import trustme
 
-from relay.adapters import claude_code
+from relay.adapters.hooks import runner
 from relay.dialects.claude_code import TERMINAL_TOOLS
 from tests.client.support import events, pending, spool_files, start_with_tokens
 from tests.support import PATIENCE_SECONDS as LONG
@@ -147,7 +147,7 @@ def test_a_relay_that_never_answers_leaves_the_prompt_to_the_terminal(daemon):
 
 
 def test_questions_stay_in_the_terminal(daemon):
-    assert set(claude_code.TERMINAL_TOOLS) == TERMINAL_TOOLS
+    assert set(runner.TERMINAL_TOOLS) == TERMINAL_TOOLS
     result = call(daemon.url, PERMISSION.replace(b'"Bash"', b'"AskUserQuestion"'))
     assert (result.stdout, len(events(daemon)), daemon.approvals()) == (b"", 1, [])
 
@@ -197,5 +197,5 @@ def test_a_call_imports_nothing_heavy(daemon):
     command = [sys.executable, "-X", "importtime", "-m", "relay", *HOOK]
     traced = subprocess.run(command, input=PRE, env=environment(RELAY_URL=daemon.url), capture_output=True)
     imported = {line.split("|")[-1].strip() for line in traced.stderr.decode().splitlines()}
-    assert len(events(daemon)) == 1 and "relay.client.brief" in imported
+    assert len(events(daemon)) == 1 and "relay.client.sync_sender" in imported
     assert not imported & {"asyncio", "click", "websockets", "logging", "ssl", "relay.dialects"}

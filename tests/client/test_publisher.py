@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from relay.client import AsyncPublisher, Publisher, Refused, RelayError, Remainder, courier
+from relay.client import AsyncPublisher, Publisher, Refused, RelayError, Remainder, worker
 from tests.client.support import (
     events,
     narrow_proxy,
@@ -381,7 +381,7 @@ def test_a_pattern_that_could_not_be_applied_is_refused_at_once():
 
 def test_memory_and_spool_are_bounded_and_the_run_says_what_was_dropped(make_daemon, publisher, monkeypatch):
     monkeypatch.setenv("RELAY_SPOOL_SIZE", "4KiB")
-    monkeypatch.setattr(courier, "MEMORY_BYTES_MAX", 8192)
+    monkeypatch.setattr(worker, "MEMORY_BYTES_MAX", 8192)
     daemon = make_daemon()
     client = publisher(daemon.url)
     ticks(client, 0, 5000)

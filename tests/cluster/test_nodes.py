@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from relay import units, wire
-from relay.client import deciding
+from relay.client import api
 from relay.core import commands
 from relay.journal.recovery import RECORDS_IN_MEMORY_MAX
 from tests.cluster.support import Wire, same_journals
@@ -165,8 +165,8 @@ def test_a_run_connected_to_another_node_is_not_ended_as_lost(start_node):
 def test_clients_fail_over_to_the_next_url(start_node):
     urls = f"ws://127.0.0.1:{free_port()},{start_node().url}"
     assert relay("send", SAMPLES / "speccoder/events-suspended.jsonl", RELAY_URL=urls).returncode == 0
-    (approval,) = deciding.approvals(urls)
-    assert asyncio.run(deciding.decide(approval.approval, True, url=urls)) == 15
+    (approval,) = api.approvals(urls)
+    assert asyncio.run(api.decide(approval.approval, True, url=urls)) == 15
 
 
 def test_without_nats_a_node_acknowledges_nothing_says_so_and_recovers(nats, start_node):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relay.dialects.arguments import Part, lay_out
+from relay.display.arguments import Part, lay_out
 
 CHANGE = [(" ", ["a"]), ("-", ["b"]), ("+", ["c"])]
 texts = st.lists(st.sampled_from(["a", "b", "", "a\r", "\u2028"]), max_size=12).map("\n".join)

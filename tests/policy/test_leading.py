@@ -11,8 +11,9 @@ from relay.core import commands
 from relay.core.entities import Entities
 from relay.core.machine import Machine
 from relay.server import settings
-from relay.server.policy import Policy, ticking
-from relay.server.presence import Presence
+from relay.server.policy import Policy
+from relay.server.state import leader_loop
+from relay.server.state.presence import Presence
 from relay.wire import Error
 from tests.policy.support import ALLOW_PYTEST, spend
 from tests.support import ask
@@ -63,7 +64,7 @@ class LaggingHub:
 
 @pytest.fixture
 def governed(config, monkeypatch):
-    monkeypatch.setattr(ticking, "TICK_SECONDS", 0)
+    monkeypatch.setattr(leader_loop, "TICK_SECONDS", 0)
 
     @asynccontextmanager
     async def run(text):

@@ -18,8 +18,8 @@ import pytest
 from relay.core.ledger import MARKS_MAX
 from relay.core.model import Approval, ApprovalState, Run
 from relay.dialects.facts import Asked
-from relay.server.policy import delivery, wording
-from relay.server.policy.notices import Notice, owed_for_approval
+from relay.server.notify import delivery, wording
+from relay.server.notify.notices import Notice, owed_for_approval
 from relay.server.policy.settings import Destination
 from relay.units import now, to_seconds
 from tests.policy.support import ALLOW_PYTEST, SECRET, Receiver, end, marks, spend, states

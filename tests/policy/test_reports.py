@@ -9,7 +9,7 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from relay.cli import history, reports
+from relay.cli import past, reports
 from relay.cli.period import parse_moment
 from relay.units import now, to_seconds
 from tests.policy.support import ALLOW_PYTEST, end, spend
@@ -93,12 +93,12 @@ def test_the_log_skips_what_is_older_than_the_period_and_loses_nothing_within_it
     publisher.publish(*(line(type="old") for _ in range(9000)))
     since = now()
     publisher.publish(*(line(type="new") for _ in range(3000)))
-    dated, date = [], history.Calendar.date
-    monkeypatch.setattr(history, "CLOCK_SLACK_SECONDS", 0)
-    monkeypatch.setattr(history.Calendar, "date", lambda self, record: dated.append(1) or date(self, record))
+    dated, date = [], past.Calendar.date
+    monkeypatch.setattr(past, "CLOCK_SLACK_SECONDS", 0)
+    monkeypatch.setattr(past.Calendar, "date", lambda self, record: dated.append(1) or date(self, record))
     result = CliRunner().invoke(reports.log, ["--url", daemon.url, "--since", since, "--json"])
     assert [json.loads(row)["type"] for row in result.stdout.splitlines()] == 3000 * ["new"]
-    assert len(dated) <= 3001 + history.SEEK_RECORDS_MIN
+    assert len(dated) <= 3001 + past.SEEK_RECORDS_MIN
 
 
 def test_usage_totals_by_label(fleet):

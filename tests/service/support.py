@@ -18,7 +18,7 @@ import trustme
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from relay.server.tokens import TokenFile
+from relay.server.auth.tokens import TokenFile
 from tests.support import PATIENCE_SECONDS, RELAY, environment, until
 
 ROLES = ("publish", "view", "decide")

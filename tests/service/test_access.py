@@ -5,8 +5,8 @@ import urllib.parse
 
 import pytest
 
-from relay.server.router import ROUTES
-from relay.server.tokens import TokenFile, view_only
+from relay.server.api.router import ROUTES
+from relay.server.auth.tokens import TokenFile, view_only
 from tests.service.support import NAMES, ROLES, bearer, handshake, issue, stalled_viewer, url_with
 from tests.support import Daemon, Peer, Publisher, ask, line, relay, until
 

@@ -4,8 +4,8 @@ import shutil
 
 from relay import units
 from relay.cli import connecting, logins
-from relay.server.keyring import Keyring
-from relay.server.tokens import TokenFile, key_of
+from relay.server.auth.keyring import Keyring
+from relay.server.auth.tokens import TokenFile, key_of
 from tests.support import ROOT
 
 FILES = ROOT / "tests/formats/tokens-1"
@@ -16,8 +16,8 @@ def fake(role, digit):
 
 
 def standing(directory, secret):
-    grant = Keyring(TokenFile(directory)).find(key_of(secret))
-    return grant.entry.name, grant.role, grant.entry.state(units.now())
+    credential = Keyring(TokenFile(directory)).find(key_of(secret))
+    return credential.entry.name, credential.role, credential.entry.state(units.now())
 
 
 def test_tokens_of_format_1_keep_their_names_roles_and_states_also_after_a_change(tmp_path):

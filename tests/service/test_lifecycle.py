@@ -12,9 +12,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from relay.server import listeners, logs
+from relay.server import logs
+from relay.server.auth.tokens import TokenFile
+from relay.server.net import listeners
 from relay.server.settings import Settings
-from relay.server.tokens import TokenFile
 from tests.service.support import Terminal, bearer, fetch, handshake, issue, reload, running, stalled_viewer
 from tests.support import RELAY, Publisher, ask, free_port, line, relay, until
 

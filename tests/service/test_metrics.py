@@ -5,7 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from relay import __version__
-from relay.server.tokens import TokenFile
+from relay.server.auth.tokens import TokenFile
 from tests.service.support import bearer, fetch, issue, stalled_viewer
 from tests.support import ROOT, Publisher, ask, free_port, line, needs, sample, until
 

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from cryptography.hazmat.primitives import serialization
 
 from relay.cli import relay as relay_command
-from relay.server import welcome
-from relay.server.listeners import Listener
+from relay.server import startup_message
+from relay.server.net.listeners import Listener
 from relay.server.settings import Settings
 from tests.service.support import Certificates, fetch, issue, reload, running
 from tests.support import RELAY, Peer, Publisher, ask, line, until
@@ -109,5 +109,5 @@ def test_a_certificate_that_cannot_be_used_is_explained(certificates, tmp_path):
 def test_tokens_that_would_cross_a_network_in_clear_draw_a_warning(caplog, host, tls, warned):
     with socket.socket() as never_listening, caplog.at_level(logging.WARNING):
         never_listening.bind((host, 0))
-        welcome.announce(Settings(tls_cert=tls, tls_key=tls), [Listener(never_listening, False)])
+        startup_message.announce(Settings(tls_cert=tls, tls_key=tls), [Listener(never_listening, False)])
     assert ("in clear" in caplog.text) == warned

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from relay import units
 from relay.cli import relay as relay_command
-from relay.server.tokens import TokenError, TokenFile, key_of
+from relay.server.auth.tokens import TokenError, TokenFile, key_of
 from tests.support import relay
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from relay import units
-from relay.server import hub, upkeep
+from relay.server.state import hub, upkeep
 from tests.simulation.disk import PowerLoss
 from tests.simulation.world import World, ticking_clock
 

@@ -12,11 +12,11 @@ from relay import units, wire
 from relay.core import commands
 from relay.journal import index
 from relay.journal.format import Chunk
-from relay.server import records
-from relay.server.hub import Hub
 from relay.server.settings import Settings
-from relay.server.store import DISK_ERRORS, Store
-from relay.server.upkeep import Upkeep
+from relay.server.state import record_search
+from relay.server.state.hub import Hub
+from relay.server.state.store import DISK_ERRORS, Store
+from relay.server.state.upkeep import Upkeep
 from tests.simulation.disk import PowerLoss, SimulatedDisk
 from tests.support import ask, line
 
@@ -178,7 +178,9 @@ class World:
             await asyncio.sleep(0)
             cursor = self._cursor if self._cursor < hub.head else self.random.randint(0, hub.head)
             if cursor < hub.head:
-                pieces, self._cursor = await records.read_forward(hub, records.Filter(), cursor, hub.head)
+                pieces, self._cursor = await record_search.read_forward(
+                    hub, record_search.Filter(), cursor, hub.head
+                )
                 for piece in pieces:
                     if isinstance(piece, bytes):
                         self._see(Chunk(0, 0, piece))

@@ -18,7 +18,7 @@ from relay.adapters.acp import messages
 from relay.adapters.acp.messages import CANCELLED, Message, field_of, key
 from relay.adapters.acp.sessions import Session, Sessions
 from relay.client import naming
-from relay.client.asking import Answer
+from relay.client.requests import Answer
 from relay.dialects.acp import Option, Permission
 
 PROTOCOL_VERSION = 1

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from relay import wire
 from relay.adapters import children
-from relay.client.asking import Answer
 from relay.client.errors import RelayError
+from relay.client.requests import Answer
 from relay.text import one_line
 
 NOT_FOUND = 15

@@ -14,10 +14,10 @@ from relay.adapters import children
 from relay.adapters.speccoder.program import NEEDS_HUMAN, Parked, Program, Undelivered, parked_in
 from relay.adapters.speccoder.stream import Stream
 from relay.client.address import Address
-from relay.client.asking import Answer
+from relay.client.async_sender import answer_to
 from relay.client.descriptors import write_all
-from relay.client.link import answer_to
 from relay.client.publisher import Publisher
+from relay.client.requests import Answer
 from relay.dialects import Event
 from relay.dialects.decoding import decode_lines
 from relay.text import one_line

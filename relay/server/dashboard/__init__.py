@@ -1,9 +1,9 @@
 """The page, and the routes that feed it. They ship together, so the routes are no API for other programs."""
 
 from relay import wire
+from relay.server.api.routes import Route
 from relay.server.dashboard import cards, feed, files, timeline
 from relay.server.dashboard.feed import Dashboard
-from relay.server.routes import Route
 
 __all__ = ["ROUTES", "Dashboard"]
 

@@ -8,9 +8,9 @@ import msgspec
 from websockets.http11 import Response
 
 from relay import wire
-from relay.dialects.arguments import lay_out, likeness
 from relay.dialects.base import describe_call
-from relay.server.request import Refusal, Request, json_response
+from relay.display.arguments import lay_out, likeness
+from relay.server.api.request import Refusal, Request, json_response
 from relay.text import one_line
 from relay.views import ApprovalView
 

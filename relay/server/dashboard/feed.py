@@ -14,14 +14,14 @@ from typing import Generic, TypeVar
 import msgspec
 
 from relay import __version__, wire
-from relay.server.catalog import Catalog
-from relay.server.connection import Connection
+from relay.server.api.catalog import Catalog
+from relay.server.api.request import Request
 from relay.server.dashboard import cards, files
 from relay.server.dashboard.cards import Row
-from relay.server.framing import text_frame
-from relay.server.hub import Committed, Hub, Unavailable
-from relay.server.request import Request
-from relay.server.store import DISK_ERRORS
+from relay.server.net.connection import Connection
+from relay.server.net.framing import text_frame
+from relay.server.state.hub import Committed, Hub, Unavailable
+from relay.server.state.store import DISK_ERRORS
 from relay.views import ApprovalView
 
 # A request reaches the page after the shortest pause. A busy fleet's rows take the longest.

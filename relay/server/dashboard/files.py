@@ -7,8 +7,8 @@ from pathlib import Path
 
 from websockets.http11 import Response
 
-from relay.server.connection import respond
-from relay.server.request import Refusal, Request
+from relay.server.api.request import Refusal, Request
+from relay.server.net.connection import respond
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}

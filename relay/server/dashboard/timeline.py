@@ -7,13 +7,13 @@ from msgspec import Struct
 from websockets.http11 import Response
 
 from relay import wire
-from relay.dialects.arguments import Part, lay_out
 from relay.dialects.base import Entry
 from relay.dialects.decoding import event_of
 from relay.dialects.facts import Asked
-from relay.server import records
-from relay.server.hub import Hub
-from relay.server.request import Refusal, Request, json_response
+from relay.display.arguments import Part, lay_out
+from relay.server.api.request import Refusal, Request, json_response
+from relay.server.state import record_search
+from relay.server.state.hub import Hub
 
 PAGE = 150
 # The timeline is for reading along. An approval's card and the raw record have everything.
@@ -47,7 +47,7 @@ async def serve(request: Request) -> Response:
         more = reached < head
     else:
         reached = min(head, request.number("before", wire.SEQ_MAX) - 1)
-        lines = await records.read_backward(hub, id, reached + 1, PAGE + 1)
+        lines = await record_search.read_backward(hub, id, reached + 1, PAGE + 1)
         lines, more = lines[-PAGE:], len(lines) > PAGE
     items = await hub.store.offload("read", lambda: [_item(wire.decode_record(line)) for line in lines])
     # Retention may have taken the run's beginning.
@@ -56,10 +56,10 @@ async def serve(request: Request) -> Response:
 
 
 async def _read_after(hub: Hub, run: str, after: int, head: int) -> tuple[list[bytes], int]:
-    wanted = records.Filter(run)
+    wanted = record_search.Filter(run)
     lines: list[bytes] = []
     while after < head and len(lines) <= PAGE:
-        pieces, after = await records.read_forward(hub, wanted, after, head)
+        pieces, after = await record_search.read_forward(hub, wanted, after, head)
         lines += [line for piece in pieces if isinstance(piece, bytes) for line in piece.split(b"\n")[:-1]]
     if len(lines) > PAGE:
         return lines[:PAGE], wire.decode_record(lines[PAGE - 1]).seq

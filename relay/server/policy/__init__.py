@@ -12,14 +12,14 @@ from relay import units
 from relay.core import budgets
 from relay.core.matching import listed
 from relay.core.model import Approval, Run
+from relay.server.notify.notifier import Notifier
 from relay.server.policy.enforcer import Enforcer
-from relay.server.policy.notifier import Notifier
 from relay.server.policy.settings import PolicySettings
-from relay.server.policy.ticking import while_leading
+from relay.server.state.leader_loop import while_leading
 
 if TYPE_CHECKING:
-    from relay.server.hub import Committed, Hub
     from relay.server.settings import Settings
+    from relay.server.state.hub import Committed, Hub
 
 __all__ = ["Policy", "PolicySettings", "public_url_of"]
 
@@ -75,8 +75,8 @@ class Policy:
         return self._accounts.cost(run)
 
     def budget(self, run: Run) -> dict[str, Any] | None:
-        standing = self._accounts.standing(run)
-        return standing.view() if standing else None
+        spending = self._accounts.spending(run)
+        return spending.view() if spending else None
 
     def collect(self) -> list[Metric]:
         notifications = CounterMetricFamily(
@@ -90,7 +90,7 @@ class Policy:
         )
         if self._accounts.budgets and self._hub.loaded.is_set():
             live = (run for run in self._hub.machine.entities.runs.values() if not run.ended)
-            states = Counter(standing.state for standing in map(self._accounts.standing, live) if standing)
+            states = Counter(spending.state for spending in map(self._accounts.spending, live) if spending)
             for state in get_args(budgets.State):
                 runs.add_metric((state,), states[state])
         return [notifications, runs]

@@ -11,12 +11,12 @@ from relay.core.commands import Command
 from relay.core.machine import CANCEL_REACH_SECONDS
 from relay.core.model import Approval, ApprovalState, Run
 from relay.core.rules import Rule, Ruling, judge
-from relay.server.policy import ends
-from relay.server.policy.ticking import refused
+from relay.server.state import ended_runs
+from relay.server.state.leader_loop import refused
 from relay.wire import How, Message
 
 if TYPE_CHECKING:
-    from relay.server.hub import Hub
+    from relay.server.state.hub import Hub
 
 BY = "relay"
 # After a start or a reload, what is pending is judged in slices, so that publishers are not held up.
@@ -61,7 +61,9 @@ class Enforcer:
             changed, self._changed = self._changed, set()
             if taking_over or changed is None:
                 # A run's last report often comes with its end, which a stop or a reload may follow at once.
-                changed = {run.id for run in await ends.recall(self._hub) if self._accounts.excesses(run)}
+                changed = {
+                    run.id for run in await ended_runs.recall(self._hub) if self._accounts.excesses(run)
+                }
                 if not self._hub.leading:
                     self._changed = None
                     return

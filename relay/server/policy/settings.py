@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from relay.core.budgets import Budget, Price
 from relay.core.matching import Pattern, Selector, check_name, fits, listed
 from relay.core.rules import Rule
-from relay.server.policy import delivery
+from relay.server.notify import delivery
 from relay.units import Duration
 
 REMINDERS_MAX = 50

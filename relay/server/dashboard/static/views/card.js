@@ -11,7 +11,7 @@ import { mayDecide, store, toast } from "../lib/store.js";
 import { useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
 import { GroupLabels, Members } from "./group.js";
 import { Parts } from "./parts.js";
-import { Result, Waiting } from "./standing.js";
+import { Result, Waiting } from "./approval_status.js";
 import { Icon, Labels, RunLink } from "./widgets.js";
 
 // A click that began before a card appeared, moved or changed its members was not meant for what is there now.

@@ -5,7 +5,7 @@ import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { mayDecide } from "../lib/store.js";
 import { useState } from "../vendor/hooks.js";
-import { Result, Waiting } from "./standing.js";
+import { Result, Waiting } from "./approval_status.js";
 import { IconButton, Labels, RunLink } from "./widgets.js";
 
 const MEMBERS_AT_FIRST = 8;
@@ -44,7 +44,7 @@ export function Members({ members, usable, answer }) {
         ${approval.task && html`<${Labels} labels=${{ task: approval.task }} />`}
         <${Labels} labels=${Object.fromEntries(own)} />
       </span>
-      <span class="standing">
+      <span class="status">
         ${awaitsAnswer(approval)
           ? html`<${Waiting} approval=${approval} />
               ${mayDecide() && html`<span class="singly">${one("check", "Allow", true)}${one("cross", "Deny", false)}</span>`}`

@@ -10,7 +10,7 @@ import { Board } from "./board.js";
 import { Card } from "./card.js";
 import { Connect } from "./connect.js";
 import { Overview } from "./overview.js";
-import { Result } from "./standing.js";
+import { Result } from "./approval_status.js";
 import { Empty, RunLink } from "./widgets.js";
 
 const UNCONFIRMED_SHOWN = 20;

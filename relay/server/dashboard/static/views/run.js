@@ -5,7 +5,7 @@ import { capital, compact, cost, count, moment, plural, tokens } from "../lib/fo
 import { html } from "../lib/html.js";
 import { download } from "../lib/records.js";
 import { mayDecide, store, toast } from "../lib/store.js";
-import { Stretch, pair } from "../lib/stretch.js";
+import { TimelineWindow, pair } from "../lib/timeline_window.js";
 import { useEffect, useMemo, useReducer, useRef, useState } from "../vendor/hooks.js";
 import { Board } from "./board.js";
 import { Stat } from "./overview.js";
@@ -16,17 +16,17 @@ const RUN_ID = /^[A-Za-z0-9._:-]{1,128}$/;
 
 export function Run({ subject: id }) {
   const [, redraw] = useReducer((draws) => draws + 1, 0);
-  const stretch = useMemo(() => new Stretch(id, redraw), [id]);
+  const loaded = useMemo(() => new TimelineWindow(id, redraw), [id]);
   const [valid, live] = [RUN_ID.test(id), store.runs.get(id)];
-  useEffect(() => void (valid && !stretch.run && stretch.newest()), [store.snapshots, Boolean(live)]);
-  const rows = useMemo(() => pair(stretch.items), [stretch.items]);
-  if (!stretch.run) {
-    const missing = !valid || stretch.error?.status === 404;
-    return (missing || stretch.error) && html`<${Empty} icon="search" title=${missing ? "No such run" : capital(stretch.error.message)}>
+  useEffect(() => void (valid && !loaded.run && loaded.newest()), [store.snapshots, Boolean(live)]);
+  const rows = useMemo(() => pair(loaded.items), [loaded.items]);
+  if (!loaded.run) {
+    const missing = !valid || loaded.error?.status === 404;
+    return (missing || loaded.error) && html`<${Empty} icon="search" title=${missing ? "No such run" : capital(loaded.error.message)}>
       <p>It may not have started yet, or be older than what the journal keeps. <a href="#/fleet">All runs</a></p>
     <//>`;
   }
-  const run = live ?? stretch.run;
+  const run = live ?? loaded.run;
   const own = new Map([...store.approvals].filter(([, approval]) => approval.run === id));
   return html`<div class="run-view">
     <header>
@@ -40,7 +40,7 @@ export function Run({ subject: id }) {
       <${Facts} run=${run} />
       <${Tasks} rows=${rows} />
     </aside>
-    <${Timeline} stretch=${stretch} rows=${rows} seq=${live?.seq ?? 0} ended=${run.state === "ended"} />
+    <${Timeline} loaded=${loaded} rows=${rows} seq=${live?.seq ?? 0} ended=${run.state === "ended"} />
   </div>`;
 }
 
@@ -68,7 +68,7 @@ function Facts({ run }) {
   </div>`;
 }
 
-/** The tasks in the loaded stretch, each with how its stages last came out. */
+/** The tasks in the loaded events, each with how its stages last came out. */
 function Tasks({ rows }) {
   const tasks = new Map();
   for (const { item, end = item } of rows) {

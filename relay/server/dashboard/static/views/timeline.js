@@ -6,7 +6,7 @@ import { memo } from "../lib/memo.js";
 import { rawRecords } from "../lib/records.js";
 import { approvalLink } from "../lib/route.js";
 import { store } from "../lib/store.js";
-import { ITEMS_MAX } from "../lib/stretch.js";
+import { ITEMS_MAX } from "../lib/timeline_window.js";
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
 import { Parts } from "./parts.js";
 import { Icon, IconButton } from "./widgets.js";
@@ -20,7 +20,7 @@ export const toneOf = ({ ok }) => ({ true: "good", false: "bad" })[ok] ?? "plain
 
 const belowView = (box) => box.scrollHeight - box.scrollTop - box.clientHeight;
 
-export function Timeline({ stretch, rows, seq, ended }) {
+export function Timeline({ loaded, rows, seq, ended }) {
   const box = useRef();
   const [following, setFollowing] = useState(true);
   const [everything, setEverything] = useState(false);
@@ -29,7 +29,7 @@ export function Timeline({ stretch, rows, seq, ended }) {
   const inputs = [rows, everything, ended];
   const drawn = memo(() => {
     const shown = rows.filter(({ item }) => everything || !item.entry.minor);
-    return shown.map(({ item, end }) => html`<${Row} key=${item.seq} run=${stretch.id} item=${item} end=${end} ended=${ended} />`);
+    return shown.map(({ item, end }) => html`<${Row} key=${item.seq} run=${loaded.id} item=${item} end=${end} ended=${ended} />`);
   }, inputs);
 
   // Several rows, since one may be merged into an earlier one that has just been loaded.
@@ -45,46 +45,46 @@ export function Timeline({ stretch, rows, seq, ended }) {
 
   const load = () => {
     const view = box.current;
-    if (stretch.busy || !store.live || (stretch.error && performance.now() - asked.current.at < RETRY_MS)) return;
-    const behind = seq > stretch.reached || asked.current.snapshots !== store.snapshots;
-    // Where even a full stretch does not fill the view, sliding it would never end.
+    if (loaded.busy || !store.live || (loaded.error && performance.now() - asked.current.at < RETRY_MS)) return;
+    const behind = seq > loaded.reached || asked.current.snapshots !== store.snapshots;
+    // Where even a full window does not fill the view, sliding it would never end.
     const scrolls = view.scrollHeight > view.clientHeight + 2 * EDGE_PIXELS;
     asked.current.at = performance.now();
-    if (stretch.hasLater ? scrolls && belowView(view) < EDGE_PIXELS : behind) {
+    if (loaded.hasLater ? scrolls && belowView(view) < EDGE_PIXELS : behind) {
       asked.current.snapshots = store.snapshots;
-      stretch.later({ slide: following || stretch.hasLater, skip: following });
-    } else if (stretch.hasEarlier && view.scrollTop < EDGE_PIXELS && (scrolls || stretch.items.length < ITEMS_MAX / 2)) {
-      stretch.earlier();
+      loaded.later({ slide: following || loaded.hasLater, skip: following });
+    } else if (loaded.hasEarlier && view.scrollTop < EDGE_PIXELS && (scrolls || loaded.items.length < ITEMS_MAX / 2)) {
+      loaded.earlier();
     }
   };
   useEffect(load);
 
   const onScroll = () => {
-    setFollowing(!stretch.hasLater && belowView(box.current) < END_PIXELS);
+    setFollowing(!loaded.hasLater && belowView(box.current) < END_PIXELS);
     load();
   };
   const toNewest = () => {
     setFollowing(true);
-    if (stretch.hasLater) stretch.newest();
+    if (loaded.hasLater) loaded.newest();
     box.current.scrollTop = box.current.scrollHeight;
   };
 
   return html`<section class="timeline panel" aria-labelledby="timeline">
     <header>
       <h2 id="timeline">Timeline</h2>
-      ${stretch.error && html`<span class="bad" role="alert">${stretch.error.message}</span>`}
+      ${loaded.error && html`<span class="bad" role="alert">${loaded.error.message}</span>`}
       <label><input type="checkbox" checked=${everything} onChange=${() => setEverything(!everything)} />Every event</label>
     </header>
     <div class="scroller" ref=${box} tabindex="0" role="group" aria-label="Events, oldest first" onScroll=${onScroll}>
       <p class="edge">
-        ${stretch.hasEarlier
-          ? html`<button class="button" onClick=${() => (setFollowing(false), stretch.earlier())}>Load earlier events</button>`
-          : stretch.trimmed
+        ${loaded.hasEarlier
+          ? html`<button class="button" onClick=${() => (setFollowing(false), loaded.earlier())}>Load earlier events</button>`
+          : loaded.trimmed
             ? "Anything earlier was removed by retention"
-            : `The run began at ${moment(stretch.run.started_at)}`}
+            : `The run began at ${moment(loaded.run.started_at)}`}
       </p>
       <ol>${drawn}</ol>
-      ${stretch.hasLater && html`<p class="edge"><button class="button" onClick=${() => stretch.later({ slide: true })}>Load later events</button></p>`}
+      ${loaded.hasLater && html`<p class="edge"><button class="button" onClick=${() => loaded.later({ slide: true })}>Load later events</button></p>`}
     </div>
     ${!following && html`<button class="button to-newest" onClick=${toNewest}><${Icon} name="down" />Newest</button>`}
   </section>`;

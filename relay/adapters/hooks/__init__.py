@@ -1,0 +1,1 @@
+"""Harnesses that run a command at each step: one runner, and one small adapter for each."""

@@ -1,0 +1,151 @@
+"""Reads past approvals and records from a relay, for the reports."""
+
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, suppress
+
+import msgspec
+
+from relay import wire
+from relay.cli.period import Period
+from relay.client import api, transport, watching
+from relay.client.address import Address
+from relay.client.errors import Refused
+from relay.core.rules import command_of
+from relay.dialects.base import describe_call
+from relay.dialects.decoding import event_of
+from relay.dialects.facts import Asked
+from relay.units import to_instant, to_seconds
+from relay.views import ApprovalPage, ApprovalView, RunPage, RunView
+
+# Records are in the order of their times, except where a clock was set back or a cluster's clocks differ.
+CLOCK_SLACK_SECONDS = 600
+# Reading this many records costs about as much as one more step of the search.
+SEEK_RECORDS_MIN = 2000
+
+
+def approvals_within(
+    address: Address, period: Period, labels: Mapping[str, str], run: str | None = None, grants: bool = False
+) -> Iterator[ApprovalView]:
+    """Newest first."""
+    query = {"limit": str(api.PAGE), "grants": str(int(grants))} | ({"run": run} if run else {})
+    earliest = _earliest(period)
+    while True:
+        page = transport.get(address, "/v1/approvals", query, ApprovalPage)
+        for approval in page.approvals:
+            if approval.at < earliest and not approval.history:
+                return
+            if approval.at in period and labels.items() <= approval.labels.items():
+                yield approval
+        if not page.cursor:
+            return
+        query["cursor"] = page.cursor
+
+
+def call_of(approval: ApprovalView) -> Asked:
+    return Asked(
+        approval.id,
+        approval.tool,
+        approval.reason,
+        approval.input,
+        approval.task,
+        approval.class_,
+        approval.cut,
+    )
+
+
+def spell_call(approval: ApprovalView) -> str:
+    command = command_of(call_of(approval))
+    return describe_call(approval.tool, approval.input if command is None else {"command": command})
+
+
+def waited_seconds(approval: ApprovalView) -> float:
+    """From the request to its first answer or its end, or until now."""
+    until = approval.decision.at if approval.decision else approval.closed_at
+    if until is None and approval.state != "pending":
+        return 0.0
+    return max(0.0, (to_seconds(until) if until else time.time()) - to_seconds(approval.at))
+
+
+def spell_outcome(approval: ApprovalView) -> str:
+    """How a request came out, and through whom."""
+    made = approval.decision
+    if approval.allow is None:
+        return "closed in the harness" if approval.state == "settled" else approval.state
+    verdict = "allowed" if approval.allow else "denied"
+    match approval.how:
+        case "rule":
+            verdict += f" by rule {made.rule}" if made and made.rule else " by its budget"
+        case "expired":
+            verdict += " at its deadline"
+        case "grant":
+            verdict += " by an earlier, wider approval"
+        case "harness":
+            verdict += " in the harness" + (f" ({approval.by})" if approval.by else "")
+        case _:
+            verdict += f" by {approval.by}"
+    return verdict + (", then abandoned" if approval.state == "abandoned" else "")
+
+
+def find_run(address: Address, id: str) -> RunView | None:
+    """None for a run that retention has forgotten."""
+    try:
+        return transport.get(address, f"/v1/runs/{id}", {}, RunView)
+    except Refused as refusal:
+        if refusal.code != 404:
+            raise
+        return None
+
+
+async def records_since(
+    address: Address, period: Period, run: str | None
+) -> AsyncIterator[tuple[wire.Record | wire.Gap, bytes]]:
+    """Up to the head, from a little before the period. An import may come any time after its events."""
+    after = await _seek(address, _earliest(period)) if period.since else 0
+    async with aclosing(watching.watch_lines(address, after, run, (), (), False, lambda _: None)) as items:
+        async for item in items:
+            yield item
+
+
+class Calendar:
+    """Dates records: an imported one by its event's own time, or else by that of the event before."""
+
+    def __init__(self) -> None:
+        self._imported_at: dict[str, str] = {}
+
+    def date(self, record: wire.Record) -> wire.Record:
+        if not (isinstance(record, wire.EventRecord | wire.RejectedRecord) and record.history):
+            return record
+        own = event_of(record).timestamp() if isinstance(record, wire.EventRecord) else None
+        with suppress(ValueError, OverflowError, OSError):
+            self._imported_at[record.run] = min(record.at, to_instant(to_seconds(own or "")))
+        return msgspec.structs.replace(record, at=self._imported_at.get(record.run, record.at))
+
+
+def _earliest(period: Period) -> str:
+    return period.since and to_instant(max(to_seconds(period.since) - CLOCK_SLACK_SECONDS, 0))
+
+
+async def _seek(address: Address, instant: str) -> int:
+    """A seq up to which every record is older than `instant`, found by halving."""
+    low, high = 0, transport.get(address, "/v1/runs", {"limit": "1"}, RunPage).head
+    while high - low > SEEK_RECORDS_MIN:
+        middle = (low + high) // 2
+        found = await _record_after(address, middle)
+        if found and found.at < instant:
+            low = found.seq
+        else:
+            high = middle
+    return low
+
+
+async def _record_after(address: Address, seq: int) -> wire.Record | None:
+    socket = await transport.connect(address, "/v1/watch", {"after": str(seq), "follow": "0"})
+    try:
+        async for item in transport.receive(socket):
+            if isinstance(item, wire.Record | wire.Done):
+                return item if isinstance(item, wire.Record) else None
+    finally:
+        # A polite close would wait behind the rest of the journal.
+        socket.transport.abort()
+    return None

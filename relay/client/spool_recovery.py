@@ -1,0 +1,74 @@
+"""Sends what processes that are gone left in the spool."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from relay.client.address import Address
+from relay.client.backlog import Backlog, settled
+from relay.client.errors import Refused, RelayError
+from relay.client.spool import Spool
+from relay.client.sync_sender import Connection
+
+STEP_SECONDS_MAX = 10.0
+
+
+def claim(spool: Spool, path: str, address: Address | None) -> Backlog | None:
+    """A file's lines, unless a living process has them. Raises if they are damaged, or for another relay."""
+    try:
+        if not (claimed := spool.claim(path)):
+            return None
+    except OSError as error:
+        raise RelayError(str(error.strerror)) from None
+    file, header = claimed
+    if address and not any(str(node) in header.relay for node in address.nodes):
+        file.release()
+        raise RelayError(f"it is for {','.join(header.relay)}: flush to that address, or pass --redirect")
+    return Backlog(spool, header, file)
+
+
+def claim_each(spool: Spool, address: Address, run: str | None = None) -> Iterator[Backlog]:
+    """Oldest first. What cannot be claimed is left for `relay flush` to report."""
+    with suppress(OSError):
+        for path in spool.paths(run):
+            with suppress(RelayError):
+                if (backlog := claim(spool, path, address)) is not None:
+                    yield backlog
+
+
+def send(backlog: Backlog, address: Address, deadline: float = float("inf")) -> None:
+    def step_deadline() -> float:
+        return min(deadline, time.monotonic() + STEP_SECONDS_MAX)
+
+    closings = withdrawals(backlog)
+    with closing(Connection.open(address, backlog, step_deadline())) as connection:
+        backlog.append(*closings)
+        while len(backlog):
+            connection.send_batch(step_deadline())
+            connection.heard.clear()
+
+
+def send_all(spool: Spool, address: Address, run: str | None = None, deadline: float = float("inf")) -> None:
+    """Raises `Unreachable` as soon as the relay is."""
+    for backlog in claim_each(spool, address, run):
+        with closing(backlog), suppress(Refused):
+            send(backlog, address, deadline)
+
+
+def withdrawals(backlog: Backlog) -> list[bytes]:
+    """Lines that close the requests left open, so that nobody is asked for a process that is gone."""
+    # Imported late: a hook seldom has leftovers, and never has time to spare.
+    from relay.dialects import Event, facts
+    from relay.dialects.decoding import decode_lines
+
+    waiting: list[facts.Asked] = []
+    for line in backlog.lines():
+        event = decode_lines([line])[0]
+        for fact in event.facts() if isinstance(event, Event) else ():
+            if isinstance(fact, facts.Asked):
+                waiting.append(fact)
+            elif isinstance(fact, facts.Settled):
+                waiting = [
+                    call for call in waiting if call.id != fact.id or fact.task not in (None, call.task)
+                ]
+    return [settled(call.id, None, "its process is gone", call.task) for call in waiting]

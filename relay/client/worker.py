@@ -1,0 +1,280 @@
+"""The thread behind a publisher. The agent only hands it lines, and it does all that can take time."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+
+from relay import wire
+from relay.client import spool_recovery, threads, transport
+from relay.client.address import Address
+from relay.client.async_sender import GOODBYE_SECONDS_MAX, AsyncSender
+from relay.client.backlog import Backlog, note, stand_in
+from relay.client.errors import RelayError, Unreachable
+from relay.client.masking import Mask
+from relay.client.requests import Answer, Request
+from relay.client.spool import Spool
+
+MEMORY_BYTES_MAX = 64 << 20
+SPILL_BYTES = 8 << 20
+# Lines that wait this long for their acknowledgement go to the spool, connected or not.
+STALL_SECONDS = 0.5
+# Waking this thread would cost the agent over 100 µs, so it looks for events itself: often, while they come.
+TICK_SECONDS = 0.005
+IDLE_TICK_SECONDS = 0.05
+IDLE_TICKS = 20
+
+log = logging.getLogger("relay")
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """How many events had not reached the relay at closing: in the spool, and with no room there."""
+
+    spooled: int = 0
+    lost: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.spooled or self.lost)
+
+
+class Worker:
+    def __init__(
+        self,
+        address: Address,
+        spool: Spool,
+        backlog: Backlog,
+        mask: Mask,
+        on_cancel: Callable[[wire.Cancelled], None],
+    ) -> None:
+        self.error: RelayError | None = None
+        self.finished: Future[Remainder] = Future()
+        self.finished.set_running_or_notify_cancel()
+        self._address = address
+        self._spool = spool
+        self._backlog = backlog
+        self._mask = mask
+        self._sender = AsyncSender(address, backlog, self._progressed, self._cancelled)
+        self._on_cancel = on_cancel
+        # Shared with the agent's threads. Re-entrant, because a signal handler may publish.
+        self._lock = threading.RLock()
+        self._intake: list[bytes | Request | Future[bool]] = []
+        self._intake_bytes = 0
+        self._dropped = 0
+        self._closed = False
+        self._process = os.getpid()
+        self._warned = False
+        # This thread's own.
+        self._lost = 0
+        self._away = False
+        self._waits = transport.backoff()
+        self._idle_ticks = 0
+        self._ticker: asyncio.TimerHandle | None = None
+        self._stall_timer: asyncio.TimerHandle | None = None
+        self._flushes: list[tuple[int, Future[bool]]] = []
+        self._sweep: asyncio.Future[None] | None = None
+        self._hurry = asyncio.Event()
+        self._loop = threads.Loop()
+        self._closing: asyncio.Future[float] = self._loop.create_future()
+        threading.Thread(target=self._work, name="relay publisher", daemon=True).start()
+
+    @property
+    def forked(self) -> bool:
+        """A child has no such thread, its lock may be held for ever, and the stream is its parent's."""
+        return os.getpid() != self._process
+
+    @property
+    def refusal(self) -> str:
+        """Why nothing more is taken."""
+        return "a forked child needs its own publisher" if self.forked else "the publisher is closed"
+
+    def put(self, line: bytes) -> None:
+        if self.forked or self._closed:
+            if not self._warned:
+                self._warned = True
+                log.warning("relay: events of run %s are dropped: %s", self._backlog.run, self.refusal)
+            return
+        with self._lock:
+            if self._intake_bytes + self._backlog.memory_bytes + len(line) > MEMORY_BYTES_MAX:
+                if len(line) <= wire.FRAME_BYTES_MAX:
+                    self._dropped += 1
+                    return
+                line = stand_in(line)
+            self._intake.append(line)
+            self._intake_bytes += len(line)
+
+    def put_now(self, item: bytes | Request | Future[bool]) -> bool:
+        """For what somebody waits on. It is never dropped. A future is set once all before it is durable."""
+        if self.forked:
+            return False
+        with self._lock:
+            if not self._closed:
+                self._intake.append(item)
+                self._loop.call_soon_threadsafe(self._tick)
+            return not self._closed
+
+    def close(self, seconds: float) -> None:
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._loop.call_soon_threadsafe(self._closing.set_result, seconds)
+
+    def _work(self) -> None:
+        try:
+            self._loop.run_until_complete(self._live())
+            self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        finally:
+            self._loop.close()
+            self._backlog.close()
+            self._finish()
+
+    async def _live(self) -> None:
+        talking = asyncio.create_task(self._stay_connected())
+        self._tick()
+        seconds = await self._closing
+        self._intake.append(drained := Future[bool]())
+        self._tick()
+        self._sender.requests.answer_all(Answer(False, "failed", "the publisher was closed"))
+        self._hurry.set()
+        self._waits = transport.backoff()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                if await asyncio.wrap_future(drained) and self._sweep:
+                    await self._sweep
+        self._answer_flushes(give_up=True)
+        if self._sweep:
+            self._sweep.cancel()
+        # A cancellation can be lost in a library's own cleanup, and closing must not hang on that.
+        while talking.cancel():
+            await asyncio.wait([talking], timeout=GOODBYE_SECONDS_MAX)
+
+    def _finish(self) -> None:
+        backlog = self._backlog
+        left = Remainder(backlog.on_disk, len(backlog) - backlog.on_disk + self._lost + self._dropped)
+        if left.spooled:
+            place = f"of run {backlog.run} wait in {self._spool.directory}"
+            log.warning("relay: %d events %s: relay flush sends them", left.spooled, place)
+        if left.lost:
+            cause = backlog.trouble or "it was full"
+            log.error(
+                "relay: %d events of run %s are lost: the spool did not take them (%s)",
+                left.lost,
+                backlog.run,
+                cause,
+            )
+        self.finished.set_result(left)
+
+    def _tick(self) -> None:
+        if self._ticker:
+            self._ticker.cancel()
+        with self._lock:
+            intake, self._intake, self._intake_bytes = self._intake, [], 0
+        self._idle_ticks = 0 if intake else self._idle_ticks + 1
+        pause = TICK_SECONDS if self._idle_ticks < IDLE_TICKS else IDLE_TICK_SECONDS
+        self._ticker = self._loop.call_later(pause, self._tick)
+        for are_lines, items in groupby(intake, lambda item: isinstance(item, bytes)):
+            if are_lines:
+                self._sender.add(list(filter(None, map(self._mask.clean, items))))  # type: ignore[arg-type]
+                continue
+            for item in items:
+                if isinstance(item, Request):
+                    self._ask(item)
+                elif isinstance(item, Future):
+                    self._flushes.append((self._sender.delivered + len(self._backlog), item))
+        self._confess()
+        self._answer_flushes(give_up=self.error is not None)
+        if (self._away or self._backlog.memory_bytes > SPILL_BYTES) and not self._backlog.trouble:
+            self._backlog.spill()
+        self._watch_for_stall()
+
+    def _ask(self, request: Request) -> None:
+        request.lines = [self._mask.clean(line) for line in request.lines]
+        self._sender.add(list(filter(None, request.lines)), request)
+        if flaw := str(self.error or "") or request.flaw():
+            request.fail(flaw)
+
+    def _cancelled(self, cancel: wire.Cancelled) -> None:
+        self._on_cancel(cancel)
+        # The link is about to deny its requests. Those that were just handed over are among them.
+        self._tick()
+
+    def _confess(self) -> None:
+        """Once there is room again, say in the run that events were dropped."""
+        if self._dropped and self._backlog.memory_bytes < MEMORY_BYTES_MAX // 2:
+            with self._lock:
+                dropped, self._dropped = self._dropped, 0
+            self._lost += dropped
+            self._sender.add([note(f"{dropped:,} events were dropped: the publisher had no room for them")])
+
+    def _watch_for_stall(self) -> None:
+        def check(due: int) -> None:
+            self._stall_timer = None
+            if self._sender.delivered < due:
+                self._backlog.spill()
+            self._watch_for_stall()
+
+        if self._backlog.memory_bytes and not self._stall_timer:
+            due = self._sender.delivered + len(self._backlog)
+            self._stall_timer = self._loop.call_later(STALL_SECONDS, check, due)
+
+    def _progressed(self) -> None:
+        if self._away:
+            log.warning("relay: connected again")
+        self._away = False
+        # A relay that welcomes and then fails every commit is not one to hurry back to.
+        if self._sender.delivered or not len(self._backlog):
+            self._waits = transport.backoff()
+        if self._sweep is None:
+            self._sweep = self._send_leftovers(None)
+        self._confess()
+        self._answer_flushes()
+
+    def _answer_flushes(self, give_up: bool = False) -> None:
+        while self._flushes and (give_up or self._flushes[0][0] <= self._sender.delivered):
+            due, future = self._flushes.pop(0)
+            with suppress(InvalidStateError):
+                future.set_result(due <= self._sender.delivered)
+
+    async def _stay_connected(self) -> None:
+        while True:
+            try:
+                # An earlier process of this run comes first, or its end would follow this one's start.
+                if self._sweep is None:
+                    await self._send_leftovers(self._backlog.run)
+                await self._sender.talk()
+            except Unreachable as error:
+                if not self._away:
+                    log.warning("relay: %s; events are kept, and approvals wait", error)
+                self._away = True
+                self._backlog.spill()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(next(self._waits)):
+                        await self._hurry.wait()
+                self._hurry.clear()
+            except Exception as error:
+                return self._give_up(error if isinstance(error, RelayError) else RelayError(repr(error)))
+
+    def _give_up(self, error: RelayError) -> None:
+        log.error("relay: %s; run %s goes to the spool, and nothing is approved", error, self._backlog.run)
+        self.error, self._away = error, True
+        self._backlog.spill()
+        self._sender.requests.answer_all(Answer(False, "failed", str(error)))
+        self._answer_flushes(give_up=True)
+
+    def _send_leftovers(self, run: str | None) -> asyncio.Future[None]:
+        """One run's, failing if the relay is away, or else whatever can be sent now."""
+
+        def send() -> None:
+            try:
+                spool_recovery.send_all(Spool(self._spool.directory), self._address, run)
+            except Exception as error:
+                # The files stay for `relay flush`, which says what is wrong. This run must not suffer.
+                if run and isinstance(error, Unreachable):
+                    raise
+
+        return threads.detach(send, instead=lambda: None)

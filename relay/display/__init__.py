@@ -1,0 +1,1 @@
+"""What people read. The terminal and the page share it."""

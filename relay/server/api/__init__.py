@@ -1,0 +1,1 @@
+"""The routes of the protocol, and what their handlers share."""

@@ -1,0 +1,82 @@
+"""The HTTP routes for runs, approvals and health."""
+
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from http import HTTPStatus
+
+from websockets.http11 import Response
+
+from relay import wire
+from relay.server.api.catalog import NEWEST, RunQuery
+from relay.server.api.request import Refusal, Request, json_response
+from relay.server.net.connection import plain
+
+PAGE_DEFAULT = 100
+PAGE_MAX = 1000
+
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+
+def _up_to_date(handler: Handler) -> Handler:
+    """A node that has lost its cluster still answers, and says that it may be behind."""
+
+    @wraps(handler)
+    async def answer(request: Request) -> Response:
+        current = await request.services.hub.catch_up()
+        response = await handler(request)
+        if not current:
+            response.headers[wire.STALE_HEADER] = "1"
+        return response
+
+    return answer
+
+
+@_up_to_date
+async def list_runs(request: Request) -> Response:
+    before = NEWEST
+    if cursor := request.query.get("cursor"):
+        started_at, _, number = cursor.partition("_")
+        if not (number.isascii() and number.isdigit() and len(number) < 19):
+            raise Refusal(HTTPStatus.BAD_REQUEST, "cursor must be one that an earlier page gave")
+        before = (started_at, int(number))
+    query = RunQuery(request.query.get("state"), request.labels(), request.query.get("search", ""))
+    return json_response(await request.services.catalog.runs(query, before, _limit(request)))
+
+
+@_up_to_date
+async def show_run(request: Request) -> Response:
+    if run := await request.services.catalog.run(request.parts["run"]):
+        return json_response(run)
+    raise Refusal(HTTPStatus.NOT_FOUND, f"there is no run {request.parts['run']}")
+
+
+@_up_to_date
+async def list_approvals(request: Request) -> Response:
+    state, run, grants = request.query.get("state"), request.query.get("run"), request.flag("grants")
+    before = request.number("cursor", wire.SEQ_MAX)
+    return json_response(
+        await request.services.catalog.approvals(state, run, grants, before, _limit(request))
+    )
+
+
+@_up_to_date
+async def show_approval(request: Request) -> Response:
+    if approval := await request.services.catalog.approval(int(request.parts["number"])):
+        return json_response(approval)
+    raise Refusal(HTTPStatus.NOT_FOUND, f"there is no approval {request.parts['number']}")
+
+
+async def health(request: Request) -> Response:
+    return plain(HTTPStatus.OK, "ok")
+
+
+async def readiness(request: Request) -> Response:
+    trouble = request.services.hub.trouble
+    return plain(HTTPStatus.SERVICE_UNAVAILABLE, trouble) if trouble else plain(HTTPStatus.OK, "ok")
+
+
+def _limit(request: Request) -> int:
+    if not (limit := request.number("limit", PAGE_DEFAULT)):
+        raise Refusal(HTTPStatus.BAD_REQUEST, "limit must be 1 or more")
+    return min(limit, PAGE_MAX)

@@ -1,0 +1,220 @@
+"""`/metrics`. The hot path adds to plain integers, which are read at scrape time.
+
+Every label's values come from a table in the code, so no publisher can add a series.
+"""
+
+import asyncio
+import math
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import TYPE_CHECKING, get_args
+
+from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+from websockets.http11 import Response
+
+from relay import __version__, units
+from relay.core.model import ApprovalState
+from relay.core.usage import NOTHING
+from relay.dialects.base import Other
+from relay.dialects.decoding import EVENTS, NotAnEvent
+from relay.server.api.request import Request
+from relay.server.auth.access import REASONS
+from relay.server.auth.tokens import Role
+from relay.server.net.connection import respond
+from relay.server.state.hub import Committed
+
+if TYPE_CHECKING:
+    from relay.server.services import Services
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+COMMIT_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+WAIT_BUCKETS = (0.1, 1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 14400, 86400)
+LAG_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
+LAG_PROBE_SECONDS = 0.25
+DISK_SECONDS_MAX = 2
+TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
+EVENT_LABELS: dict[type, tuple[str, str]] = {Other: ("other", "other")} | {
+    kind: (kind.dialect, str(kind.__struct_config__.tag)) for kind in EVENTS
+}
+
+Gauge, Total = GaugeMetricFamily, CounterMetricFamily
+
+
+async def serve(request: Request) -> Response:
+    metrics = request.services.metrics
+    await metrics.measure_disk()
+    return respond(HTTPStatus.OK, generate_latest(metrics.registry), CONTENT_TYPE)
+
+
+def while_not_ready() -> Response:
+    """All that there is to say while the journal cannot even be opened."""
+    registry = CollectorRegistry()
+    registry.register(_Basics(ready=False))
+    return respond(HTTPStatus.OK, generate_latest(registry), CONTENT_TYPE)
+
+
+class _Basics(Collector):
+    def __init__(self, ready: bool) -> None:
+        self._ready = ready
+
+    def collect(self) -> Iterator[Metric]:
+        yield Gauge("relay_ready", "1 while records can be made durable.", self._ready)
+        yield _labelled(Gauge, "relay_build_info", "The running version.", "version", {__version__: 1})
+        yield from ProcessCollector(registry=None).collect()
+
+
+class Metrics(Collector):
+    def __init__(self, services: "Services") -> None:
+        self._services = services
+        self._events: Counter[type] = Counter()
+        self._decisions: Counter[tuple[str, bool]] = Counter()
+        self._written_bytes = 0
+        self._spent = NOTHING
+        self._spent_shown = dict.fromkeys((*(f"{kind}_tokens" for kind in TOKEN_KINDS), "usd"), 0.0)
+        self._disk: list[Metric] = []
+        self.reload_failed = False
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        self._commit_seconds = self._histogram(
+            "relay_journal_commit_seconds", "Time to write and sync one commit.", COMMIT_BUCKETS
+        )
+        self._wait_seconds = self._histogram(
+            "relay_approval_wait_seconds", "Time from a request to its decision.", WAIT_BUCKETS
+        )
+        self._lag_seconds = self._histogram(
+            "relay_event_loop_lag_seconds", "How late the event loop ran a timer.", LAG_BUCKETS
+        )
+        services.hub.on_commit.append(self._count)
+
+    async def run(self) -> None:
+        while True:
+            due = time.monotonic() + LAG_PROBE_SECONDS
+            await asyncio.sleep(LAG_PROBE_SECONDS)
+            self._lag_seconds.observe(max(0, time.monotonic() - due))
+
+    async def measure_disk(self) -> None:
+        """A disk that fails or hangs must not fail the scrape: the last figures stand."""
+        with suppress(OSError):
+            measuring = self._services.hub.store.offload("read", self._measure_disk)
+            async with asyncio.timeout(DISK_SECONDS_MAX):
+                self._disk = await measuring
+
+    def collect(self) -> Iterator[Metric]:
+        hub = self._services.hub
+        yield from _Basics(hub.trouble is None).collect()
+        yield Gauge("relay_reload_failed", "1 if the last reload was refused.", self.reload_failed)
+        yield from self._ingest()
+        yield from self._disk
+        yield from self._connections()
+        yield from self._access()
+        yield from self._spending()
+        if hub.loaded.is_set():
+            yield from self._approvals()
+        yield from self._services.policy.collect()
+
+    def _histogram(self, name: str, help: str, buckets: tuple[float, ...]) -> Histogram:
+        return Histogram(name, help, buckets=buckets, registry=self.registry)
+
+    def _count(self, committed: Committed) -> None:
+        effects = committed.effects
+        self._commit_seconds.observe(committed.seconds)
+        self._written_bytes += len(committed.chunk.data)
+        self._events.update(effects.kinds)
+        if effects.decisions:
+            self._decisions.update(effects.decisions)
+        for seconds in effects.waits:
+            self._wait_seconds.observe(max(0, seconds))
+        if effects.spent is not NOTHING:
+            self._spent = self._spent.plus(effects.spent)
+
+    def _measure_disk(self) -> list[Metric]:
+        journal = self._services.hub.store.journal
+        sizes, usage = journal.sizes(), shutil.disk_usage(journal.directory.path)
+        return [
+            Gauge("relay_journal_size_bytes", "The segments' size on disk.", sum(sizes.values())),
+            Gauge("relay_journal_segments", "Segment files.", len(sizes)),
+            Gauge("relay_disk_free_bytes", "Free space on the journal's file system.", usage.free),
+            Gauge("relay_disk_size_bytes", "The size of that file system.", usage.total),
+        ]
+
+    def _ingest(self) -> Iterator[Metric]:
+        hub = self._services.hub
+        by_labels: Counter[tuple[str, str]] = Counter()
+        for kind, labels in EVENT_LABELS.items():
+            by_labels[labels] += self._events[kind]
+        events = Total("relay_events", "Events made durable.", labels=("dialect", "type"))
+        for labels, count in by_labels.items():
+            events.add_metric(labels, count)
+        yield events
+        yield Total("relay_rejected", "Lines that were no event.", self._events[NotAnEvent])
+        yield Total("relay_journal_written_bytes", "Bytes of records made durable.", self._written_bytes)
+        yield Gauge("relay_journal_head_seq", "The newest durable record.", hub.head)
+        yield Total("relay_journal_damage", "Damaged places that reads met.", hub.store.reader.damage_found)
+
+    def _connections(self) -> Iterator[Metric]:
+        hub, acceptor, viewers = self._services.hub, self._services.acceptor, self._services.viewers.everyone
+        yield Gauge("relay_publishers", "Connected publishers.", len(hub.presence.everyone()))
+        yield Gauge("relay_viewers", "Connected viewers.", len(viewers))
+        lag = hub.head - min((viewer.cursor for viewer in viewers), default=hub.head)
+        yield Gauge("relay_viewer_lag_records", "How far the slowest viewer is behind.", lag)
+        yield Gauge("relay_connections", "Open connections of every kind.", len(acceptor.accepted))
+        yield Gauge("relay_connections_limit", "The most WebSockets at once.", acceptor.websockets_max)
+        yield Total("relay_connections_refused", "Connections that found no room.", acceptor.turned_away)
+
+    def _access(self) -> Iterator[Metric]:
+        access, now = self._services.access, units.now()
+        refusals = {reason: access.refusals[reason] for reason in REASONS}
+        yield _labelled(Total, "relay_auth_refusals", "Requests that got 401 or 403.", "reason", refusals)
+        active = [e for e in (access.keyring.entries if access.keyring else ()) if e.state(now) == "active"]
+        counts = {role: sum(entry.role == role for entry in active) for role in get_args(Role)}
+        yield _labelled(Gauge, "relay_auth_tokens", "Tokens that work.", "role", counts)
+        # Entries are oldest first, so a token that was rotated gives way to its successor.
+        expiries = filter(None, {entry.name: entry.expires_at for entry in active}.values())
+        left = min((units.to_seconds(at) - time.time() for at in expiries), default=math.inf)
+        yield Gauge("relay_auth_next_expiry_seconds", "Time until a token expires with no successor.", left)
+
+    def _spending(self) -> Iterator[Metric]:
+        # A harness may correct its total downwards, and Prometheus would take any fall for a restart.
+        shown = self._spent_shown
+        for name in shown:
+            shown[name] = max(shown[name], getattr(self._spent, name) or 0)
+        used = {kind: shown[f"{kind}_tokens"] for kind in TOKEN_KINDS}
+        yield _labelled(Total, "relay_model_tokens", "Model tokens that runs reported.", "kind", used)
+        yield Total("relay_model_cost_usd", "Cost that runs reported, in US dollars.", shown["usd"])
+
+    def _approvals(self) -> Iterator[Metric]:
+        decisions = Total("relay_decisions", "Decisions made durable.", labels=("how", "allow"))
+        for how in ("person", "rule", "expired"):
+            for allow in (True, False):
+                decisions.add_metric((how, str(allow).lower()), self._decisions[how, allow])
+        yield decisions
+        approvals = self._services.hub.machine.entities.approvals.values()
+        asked = [a.at for a in approvals if a.state is ApprovalState.PENDING]
+        decided = [a.decision.at for a in approvals if a.state is ApprovalState.DECIDED and a.decision]
+        yield Gauge("relay_approvals_pending", "Approvals that wait for a decision.", len(asked))
+        yield Gauge("relay_approval_oldest_pending_seconds", "The longest such wait.", _oldest(asked))
+        yield Gauge("relay_decisions_undelivered", "Decisions that no harness has confirmed.", len(decided))
+        yield Gauge("relay_decision_oldest_undelivered_seconds", "The oldest one's age.", _oldest(decided))
+
+
+def _labelled(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    help: str,
+    label: str,
+    values: Mapping[str, float],
+) -> Metric:
+    family = kind(name, help, labels=(label,))
+    for key, value in values.items():
+        family.add_metric((key,), value)
+    return family
+
+
+def _oldest(instants: list[str]) -> float:
+    return max(0, time.time() - units.to_seconds(min(instants))) if instants else 0

@@ -1,0 +1,212 @@
+"""`/v1/publish`: lines in; acks, decisions and cancels out."""
+
+import asyncio
+import re
+import uuid
+from collections import deque
+from http import HTTPStatus
+
+import msgspec
+
+from relay import units, wire
+from relay.core import commands
+from relay.server.api.request import Refusal, Request
+from relay.server.state.hub import RECORD_BYTES, Unavailable
+from relay.wire import Close, Message
+
+# A publisher gets this much of the event loop at a time, however large its frames.
+TURN_BYTES_MAX = 256 << 10
+# Too little to be worth cutting into turns.
+SMALL_READ_BYTES = 4096
+MESSAGES_IN_A_FRAME_MAX = 256
+LABEL_KEY = re.compile(r"[A-Za-z0-9._/:-]{1,128}")
+LABEL_CHARS_MAX = 1024
+
+
+def serve(request: Request) -> None:
+    hub, settings, caller = request.services.hub, request.services.settings, request.caller
+    run, stream, labels = _id(request, "run"), _id(request, "stream"), request.labels()
+    for key, value in labels.items():
+        if not LABEL_KEY.fullmatch(key) or len(value) > LABEL_CHARS_MAX:
+            raise Refusal(
+                HTTPStatus.BAD_REQUEST,
+                f"a label's key is 1 to 128 letters, digits or ._/:-, and its value at most "
+                f"{LABEL_CHARS_MAX} characters: {key[:128]!r} is not",
+            )
+    history, trusted = request.flag("history"), caller.role is None
+    opening = commands.Open(units.now(), run, stream, caller.name, labels, trusted, settings.max_labels)
+    if hub.may_lag:
+        raise Unavailable(hub.trouble)  # Refused outright, a client or proxy moves on to the next node.
+    if hub.trouble is None and (refusal := hub.machine.refusal(opening)):
+        raise Refusal(HTTPStatus.FORBIDDEN if refusal.by else HTTPStatus.BAD_REQUEST, refusal.message)
+    if request.upgrade(hub.fit_frame(settings.max_frame_size)):
+        PublishEndpoint(request, opening, history)
+
+
+def _id(request: Request, name: str) -> str:
+    id = request.query.get(name)
+    if id is None:
+        return f"{name}-{uuid.uuid4().hex[:16]}"
+    if not wire.ID.fullmatch(id):
+        raise Refusal(HTTPStatus.BAD_REQUEST, f"{name} must be {wire.ID_RULE}")
+    return id
+
+
+class PublishEndpoint:
+    must_answer_pings = True
+
+    def __init__(self, request: Request, opening: commands.Open, history: bool) -> None:
+        self._hub = hub = request.services.hub
+        self._settings = request.services.settings
+        self._connection = request.connection
+        self._opening = opening
+        self._history = history
+        # From the welcome, and 0 until then.
+        self._run_seq = 0
+        # What was read but not yet submitted. While any is left the socket is not read, which bounds it.
+        self._frames: deque[bytes] = deque()
+        self._offset = 0
+        self._lines: list[bytes] = []
+        # For its turn; at first for the welcome, which says where its lines go.
+        self._waiting = True
+        self._blocked_by_peer = False
+        self._turn_bytes = min(TURN_BYTES_MAX, hub.batch_bytes_max)
+        self._outbox: list[bytes] = []
+        self._ack = 0
+        self._flush_due = False
+        self._connection.endpoint = self
+        if replaced := hub.presence.arrive(opening.run, opening.stream, self):
+            replaced.close(Close.REPLACED, "another connection took over this stream")
+        hub.submit(opening, self._opened)
+
+    def received(self, messages: list[bytes]) -> None:
+        data = b"\n".join(messages)
+        if not self._waiting and len(data) <= SMALL_READ_BYTES and self._hub.has_room:
+            self._submit(wire.split_lines(data))
+            if not self._connection.is_writable:
+                self._pace()
+            return
+        self._frames.append(data)
+        if self._waiting:
+            self._pace()
+        else:
+            self._take_turn()
+
+    def tell(self, message: Message) -> None:
+        # Until the welcome, nothing: it is followed by all that is owed.
+        if self._run_seq:
+            self._outbox.append(wire.encode(message))
+            self._flush_soon()
+
+    def writable(self) -> None:
+        self._flush()
+        self._unblock()
+        self._pace()
+
+    def close(self, code: int, reason: str) -> None:
+        # Lines that were read but not submitted are the client's to send again, after the next welcome.
+        self._frames.clear()
+        self._lines = []
+        self._connection.close(code, reason)
+        self._leave()
+
+    def closed(self) -> None:
+        self._unblock()
+        if not (self._frames or self._lines):
+            self._leave()
+
+    def _unblock(self) -> None:
+        if self._blocked_by_peer:
+            self._blocked_by_peer = False
+            asyncio.get_running_loop().call_soon(self._take_turn)
+
+    def _leave(self) -> None:
+        hub, run = self._hub, self._opening.run
+        hub.presence.leave(run, self._opening.stream, self)
+        if self._history and hub.trouble is None and run not in hub.presence.streams:
+            imported = hub.machine.entities.runs.get(run)
+            if imported and imported.history and not imported.live and not imported.ended:
+                hub.submit(commands.End(units.now(), run, "relay", "expired", imported.last_seq))
+
+    def _submit(self, lines: list[bytes]) -> None:
+        if lines:
+            opening, settings = self._opening, self._settings
+            run, stream, owner, history = opening.run, opening.stream, opening.owner, self._history
+            limits = (settings.max_nesting, settings.max_pending)
+            command = commands.Publish(
+                units.now(), run, stream, lines, owner, history, *limits, self._run_seq
+            )
+            self._hub.submit(command, self._replied)
+
+    def _take_turn(self) -> None:
+        if self._connection.is_open and not self._connection.is_writable:
+            self._waiting = self._blocked_by_peer = True
+            self._pace()
+            return
+        hub, self._waiting = self._hub, False
+        if hub.has_room:
+            self._submit(self._next_lines())
+        if self._frames or self._lines:
+            self._waiting = True
+            if hub.has_room:
+                asyncio.get_running_loop().call_soon(self._take_turn)
+            else:
+                hub.when_room(self._take_turn)
+        elif not self._connection.is_open:
+            # A client may send its last frames and hang up without waiting for their ack.
+            self._leave()
+        self._pace()
+
+    def _next_lines(self) -> list[bytes]:
+        if not self._lines and self._frames:
+            frame, start = self._frames[0], self._offset
+            self._offset = end = frame.find(b"\n", start + self._turn_bytes) + 1
+            if not end:
+                self._frames.popleft()
+            self._lines = wire.split_lines(frame[start : end or None])
+        count = self._turn_bytes // RECORD_BYTES + 1
+        lines, self._lines = self._lines[:count], self._lines[count:]
+        return lines
+
+    def _pace(self) -> None:
+        # Acks fold into the newest, but rejections would pile up behind a client that does not read.
+        self._connection.hold_reading(bool(self._frames or self._lines) or not self._connection.is_writable)
+
+    def _opened(self, replies: list[Message]) -> None:
+        first = replies[0]
+        if isinstance(first, wire.Welcome):
+            self._run_seq = first.run_seq
+            replies[0] = msgspec.structs.replace(
+                first, frame_bytes_max=self._hub.fit_frame(self._settings.max_frame_size)
+            )
+            # In a frame of its own, for clients that read one frame and expect one message.
+            self._connection.send(wire.encode(replies.pop(0)))
+        self._replied(replies)
+        if self._run_seq:
+            asyncio.get_running_loop().call_soon(self._take_turn)
+
+    def _replied(self, replies: list[Message]) -> None:
+        for message in replies:
+            if type(message) is wire.Ack:
+                self._ack = message.pos
+                self._flush_soon()
+            elif isinstance(message, wire.Error):
+                refused = Close.FORBIDDEN if message.by else Close.INVALID
+                self.close(Close.TRY_LATER if message.code == "unavailable" else refused, message.message)
+            else:
+                self.tell(message)
+
+    def _flush_soon(self) -> None:
+        if not self._flush_due:
+            self._flush_due = True
+            self._hub.to_flush.append(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        if self._outbox:
+            outbox, self._outbox = self._outbox, []
+            for start in range(0, len(outbox), MESSAGES_IN_A_FRAME_MAX):
+                self._connection.send(b"".join(outbox[start : start + MESSAGES_IN_A_FRAME_MAX]))
+        if self._ack and self._connection.is_writable:
+            self._connection.send(b'{"op":"ack","pos":%d}\n' % self._ack)
+            self._ack = 0

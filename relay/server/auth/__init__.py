@@ -1,0 +1,1 @@
+"""Tokens, and who may use which route."""

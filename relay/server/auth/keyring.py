@@ -1,0 +1,52 @@
+"""The daemon's view of the token file, which follows the file as commands change it."""
+
+import logging
+from dataclasses import dataclass
+
+from relay.server.auth.tokens import Entry, Role, TokenError, TokenFile
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Credential:
+    entry: Entry
+    role: Role
+
+
+class Keyring:
+    def __init__(self, file: TokenFile) -> None:
+        """Raises `TokenError` if the file cannot be read."""
+        self._file = file
+        self._version = file.version()
+        self._credentials: dict[str, Credential] = {}
+        # Whether the file, as it is now, could not be read. What it said last stays in force.
+        self.stale = False
+        self.entries: list[Entry] = []
+        self._take(file.entries())
+
+    def find(self, key: str) -> Credential | None:
+        """By hash, so the time that a look-up takes says nothing about any secret."""
+        return self._credentials.get(key)
+
+    def refresh(self) -> None:
+        version = self._file.version()
+        if version == self._version and not self.stale:
+            return
+        try:
+            self._take(self._file.entries())
+        except TokenError as error:
+            if version != self._version:
+                log.error("%s; the tokens read before stay in force", error)
+            self.stale = True
+        else:
+            log.info("read %s again", self._file.path)
+            self.stale = False
+        self._version = version
+
+    def _take(self, entries: list[Entry]) -> None:
+        self.entries = entries
+        self._credentials = {entry.key: Credential(entry, entry.role) for entry in entries}
+        self._credentials |= {
+            entry.view_key: Credential(entry, "view") for entry in entries if entry.view_key
+        }

@@ -1,0 +1,1 @@
+"""What makes this daemon one node among several."""

@@ -1,0 +1,1 @@
+"""Sockets, TLS, HTTP and WebSocket frames. Nothing here knows about runs."""

@@ -1,0 +1,167 @@
+"""Accepts connections, within what the limit on open files leaves over from the journal.
+
+The daemon accepts for itself, since a server of the event loop's would take any number of connections, and
+would hide those that are still in their TLS handshake.
+"""
+
+import asyncio
+import errno
+import logging
+import resource
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from websockets.http11 import Request
+
+from relay.server.net.connection import REQUEST_SECONDS_MAX, Connection
+from relay.server.net.listeners import BACKLOG, Listener, is_dead
+from relay.wire import Close
+
+# Kept back from connections of every kind, for the journal, the index and notifications.
+DESCRIPTORS_RESERVED = 64
+SOCKETS_MIN = 8
+# Kept back from WebSockets, for health checks and for telling the rest to try again.
+REQUESTS_RESERVED = 16
+ACCEPTS_PER_TURN = 64
+PAUSE_SECONDS = 0.05
+# When there is no room, a connection that has had this long to become a WebSocket makes way.
+GRACE_SECONDS = 0.5
+STOP_SECONDS_MAX = 1.5
+
+Route = Callable[[Connection, Request], None]
+
+log = logging.getLogger(__name__)
+
+
+class _Accepted(Connection):
+    """A connection that the acceptor counts from its accept to its close."""
+
+    def __init__(self, acceptor: "Acceptor", listener: Listener, accepted: socket.socket) -> None:
+        # Looked up for each request: a route may be replaced while a connection is silent.
+        super().__init__(
+            lambda *request: acceptor.routes[listener.for_metrics](*request), acceptor.connections
+        )
+        self.socket = accepted
+        self.accepted_at = time.monotonic()
+        self._acceptor = acceptor
+        acceptor.accepted.add(self)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._acceptor.accepted.discard(self)
+        super().connection_lost(error)
+
+    def drop(self) -> None:
+        if self in self._acceptor.connections:
+            self.transport.abort()
+        else:
+            # Amid the handshake the descriptor is the event loop's, which closes it on seeing the end.
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+
+
+class Acceptor:
+    def __init__(self, listeners: list[Listener], tls: ssl.SSLContext | None, max_connections: int) -> None:
+        self.listeners = listeners
+        # For connections from now on. Those that are open keep the certificate that they began with.
+        self.tls = tls
+        # By `Listener.for_metrics`.
+        self.routes: dict[bool, Route] = {}
+        self.connections: set[Connection] = set()
+        self.accepted: set[_Accepted] = set()
+        spare = max(_raise_descriptor_limit() - DESCRIPTORS_RESERVED, SOCKETS_MIN)
+        self.websockets_max = min(max_connections, spare - min(REQUESTS_RESERVED, spare // 4))
+        self.turned_away = 0
+        self._sockets_max = min(spare, max_connections + BACKLOG)
+        self._handshakes: set[asyncio.Task[None]] = set()
+        self._paused: asyncio.TimerHandle | None = None
+
+    def open(self, main: Route, metrics: Route) -> None:
+        self.routes = {False: main, True: metrics}
+        self._resume()
+
+    def close_listeners(self) -> None:
+        """Accept no more. On a socket of systemd's, whoever comes now waits for the next process."""
+        self._stop_accepting()
+        for listener in self.listeners:
+            listener.socket.close()
+        self.listeners = []
+
+    async def ping(self) -> None:
+        for count, connection in enumerate(list(self.accepted), 1):
+            if connection.is_open:
+                with suppress(OSError):
+                    connection.drop() if is_dead(connection.socket) else connection.ping()
+            if not count % 100:
+                await asyncio.sleep(0)
+
+    async def close_connections(self) -> None:
+        """Close every connection, waiting only briefly for any peer."""
+        deadline = time.monotonic() + STOP_SECONDS_MAX
+        while self.accepted and time.monotonic() < deadline:
+            for connection in list(self.accepted):
+                connection.close(Close.STOPPING, "the relay is stopping")
+            await asyncio.sleep(0.02)
+        for connection in list(self.accepted):
+            connection.drop()
+
+    def _accept(self, listener: Listener) -> None:
+        for _ in range(ACCEPTS_PER_TURN):
+            if len(self.accepted) >= self._sockets_max:
+                self._make_room()
+                return
+            try:
+                accepted, _ = listener.socket.accept()
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM):
+                    self._make_room()
+                return
+            task = asyncio.create_task(self._handshake(_Accepted(self, listener, accepted), listener))
+            self._handshakes.add(task)
+            task.add_done_callback(self._handshakes.discard)
+
+    async def _handshake(self, connection: _Accepted, listener: Listener) -> None:
+        tls = None if listener.for_metrics else self.tls
+        try:
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: connection,
+                connection.socket,
+                ssl=tls,
+                ssl_handshake_timeout=REQUEST_SECONDS_MAX if tls else None,
+            )
+        except OSError as error:
+            log.debug("a connection ended in its handshake: %s", error)
+        finally:
+            if connection not in self.connections:
+                self.accepted.discard(connection)
+
+    def _make_room(self) -> None:
+        """Newcomers wait in the kernel's backlog meanwhile, where they cost no descriptor."""
+        self._stop_accepting()
+        self._paused = asyncio.get_running_loop().call_later(PAUSE_SECONDS, self._resume)
+        cutoff = time.monotonic() - GRACE_SECONDS
+        for connection in [one for one in self.accepted if not one.is_open and one.accepted_at < cutoff]:
+            self.turned_away += 1
+            connection.drop()
+
+    def _resume(self) -> None:
+        for listener in self.listeners:
+            asyncio.get_running_loop().add_reader(listener.socket.fileno(), self._accept, listener)
+
+    def _stop_accepting(self) -> None:
+        if self._paused:
+            self._paused.cancel()
+        for listener in self.listeners:
+            asyncio.get_running_loop().remove_reader(listener.socket.fileno())
+
+
+def _raise_descriptor_limit() -> int:
+    """As far as allowed. Returns the limit."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (1 << 20 if hard == resource.RLIM_INFINITY else hard, hard)
+        )
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -1,0 +1,223 @@
+"""One TCP connection: an HTTP request, then its answer or a WebSocket, on websockets' sans-I/O layer.
+
+Owning the transport is what lets the daemon stop reading from a publisher, stop writing to a viewer, hand
+over all the frames of one read together, and drop a peer whose buffers will never drain.
+"""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Protocol, cast
+
+from websockets.datastructures import Headers
+from websockets.frames import Frame, Opcode
+from websockets.http11 import Request, Response
+from websockets.protocol import State
+from websockets.server import ServerProtocol
+
+from relay.server.net.framing import Splitter, text_frame
+from relay.wire import Close
+
+REQUEST_SECONDS_MAX = 10
+CLOSE_SECONDS_MAX = 2
+# For an answer over a slow link.
+ANSWER_SECONDS_MAX = 60
+# For a viewer that has been sent all that it asked for, and may be printing it into a pager.
+UNREAD_HISTORY_SECONDS_MAX = 3600
+PINGS_UNANSWERED_MAX = 2
+WRITE_BUFFER_BYTES = 256 << 10
+SMALL_FRAME_BYTES_MAX = 64 << 10
+CLOSE_REASON_BYTES_MAX = 123
+
+_PONG = b"\x8a"
+
+# Its debug output holds tokens and event content, and its info output is noise.
+_protocol_log = logging.getLogger("relay.websockets")
+_protocol_log.setLevel(logging.WARNING)
+
+
+class Endpoint(Protocol):
+    """What serves a WebSocket."""
+
+    # A peer that misses a ping is dropped. Viewers are left to TCP, since they may be far behind.
+    must_answer_pings: bool
+
+    def received(self, messages: list[bytes]) -> None: ...
+    def writable(self) -> None: ...
+    def closed(self) -> None: ...
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, route: Callable[["Connection", Request], None], everyone: set["Connection"]) -> None:
+        self._route = route
+        self._everyone = everyone
+        self._protocol = ServerProtocol(max_size=SMALL_FRAME_BYTES_MAX, logger=_protocol_log)
+        self._splitter: Splitter | None = None
+        self._fragments = bytearray()
+        self._held = False
+        self._pings_unanswered = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._method = ""
+        self.endpoint: Endpoint | None = None
+        # What the peer signed in with, so that revoking it can close this connection.
+        self.credential: object = None
+        self.is_open = False
+        self.is_writable = True
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self.transport.set_write_buffer_limits(WRITE_BUFFER_BYTES)
+        self._everyone.add(self)
+        self._abort_after(REQUEST_SECONDS_MAX)
+
+    def data_received(self, data: bytes) -> None:
+        self._pings_unanswered = 0
+        if self._splitter:
+            messages = self._splitter.split(data)
+        else:
+            self._parse(data, messages := [])
+        if messages and self.endpoint:
+            self.endpoint.received(messages)
+        if self._protocol.writes:
+            if not self._method and self._protocol.writes == [b""]:
+                self.answer(plain(HTTPStatus.BAD_REQUEST, "only GET and HEAD are served, without a body"))
+            self._write_protocol()
+
+    def _parse(self, data: bytes, messages: list[bytes]) -> bool:
+        protocol = self._protocol
+        protocol.receive_data(data)
+        for event in protocol.events_received():
+            if isinstance(event, Request):
+                self._method = event.method
+                self._abort_after(ANSWER_SECONDS_MAX)
+                self._route(self, event)
+                # A client that sent frames without waiting for the handshake is left to websockets alone.
+                if self.is_open and data.endswith(b"\r\n\r\n") and data.count(b"\r\n\r\n") == 1:
+                    self._splitter = Splitter(self._parse, protocol.max_message_size or 0)
+            elif isinstance(event, Frame) and event.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
+                self._fragments += event.data
+                if event.fin:
+                    messages.append(bytes(self._fragments))
+                    self._fragments.clear()
+        return protocol.state is State.OPEN and protocol.current_size is None
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._everyone.discard(self)
+        if self._timer:
+            self._timer.cancel()
+        self._release_endpoint()
+
+    def pause_writing(self) -> None:
+        self.is_writable = False
+
+    def resume_writing(self) -> None:
+        self.is_writable = True
+        if self.endpoint:
+            self.endpoint.writable()
+
+    def answer(self, response: Response) -> None:
+        if not self.transport.is_closing():
+            if self._method == "HEAD":
+                response.body = b""
+            self.transport.write(response.serialize())
+            self.transport.close()
+
+    def upgrade(
+        self, request: Request, subprotocol: str | None = None, frame_bytes_max: int = SMALL_FRAME_BYTES_MAX
+    ) -> bool:
+        """Complete the WebSocket handshake, or refuse a request that is none."""
+        response = self._protocol.accept(request)
+        if response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
+            self.answer(response)
+            return False
+        if subprotocol:
+            response.headers["Sec-WebSocket-Protocol"] = subprotocol
+        self._protocol.max_message_size = frame_bytes_max
+        self._protocol.send_response(response)
+        self._write_protocol()
+        if self._timer:
+            self._timer.cancel()
+        self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self.is_open = True
+        return True
+
+    def send(self, data: bytes) -> None:
+        if self.is_open and not self.transport.is_closing():
+            self.transport.write(text_frame(data))
+
+    def send_frame(self, frame: bytes) -> None:
+        if self.is_open and not self.transport.is_closing():
+            self.transport.write(frame)
+
+    def hold_reading(self, hold: bool) -> None:
+        if hold != self._held and not self.transport.is_closing():
+            self._held = hold
+            self.transport.pause_reading() if hold else self.transport.resume_reading()
+
+    def ping(self) -> None:
+        """Called at intervals. It also keeps proxies from closing an idle connection."""
+        if not self.endpoint:
+            return
+        # A peer that is held up by the daemon cannot be heard. One that reads nothing is at fault itself.
+        if self.endpoint.must_answer_pings and not (self._held and self.is_writable):
+            self._pings_unanswered += 1
+        if self._pings_unanswered > PINGS_UNANSWERED_MAX:
+            self.transport.abort()
+        elif self.is_writable:
+            self._protocol.send_ping(b"")
+            self._write_protocol()
+
+    def close(self, code: int = Close.DONE, reason: str = "") -> None:
+        if self.is_open and self._protocol.state is State.OPEN:
+            reason = reason.encode()[:CLOSE_REASON_BYTES_MAX].decode(errors="ignore")
+            self._protocol.send_close(code, reason)
+            self._write_protocol()
+            if code == Close.DONE:
+                self._abort_after(UNREAD_HISTORY_SECONDS_MAX)
+
+    def _write_protocol(self) -> None:
+        for data in self._protocol.data_to_send():
+            if self.transport.is_closing():
+                break
+            if data.startswith(_PONG) and not self.is_writable:
+                continue  # They would pile up behind a peer that pings and does not read.
+            if data:
+                self.transport.write(data)
+            elif self._protocol.close_rcvd or not self.transport.can_write_eof():
+                self.transport.close()
+            else:
+                # Closing with unread input would reset the connection, and lose the close code.
+                self.transport.write_eof()
+        if self.is_open and self._protocol.state is not State.OPEN:
+            self._release_endpoint()
+            self.hold_reading(False)
+            self._abort_after(CLOSE_SECONDS_MAX if self._protocol.close_rcvd else REQUEST_SECONDS_MAX)
+
+    def _release_endpoint(self) -> None:
+        endpoint, self.endpoint, self.is_open = self.endpoint, None, False
+        if endpoint:
+            endpoint.closed()
+
+    def _abort_after(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self.transport.abort)
+
+
+def respond(
+    status: HTTPStatus, body: bytes, content_type: str, headers: dict[str, str] | None = None
+) -> Response:
+    fields = {
+        "Content-Type": content_type,
+        "Content-Length": str(len(body)),
+        "Cache-Control": "no-store",
+        "X-Content-Type-Options": "nosniff",
+        "Connection": "close",
+    }
+    return Response(status.value, status.phrase, Headers(fields | (headers or {})), body)
+
+
+def plain(status: HTTPStatus, text: str, headers: dict[str, str] | None = None) -> Response:
+    return respond(status, f"{text}\n".encode(), "text/plain; charset=utf-8", headers)

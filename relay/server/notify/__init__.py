@@ -1,0 +1,1 @@
+"""Tells people, through their own services, what waits for them."""

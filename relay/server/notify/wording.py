@@ -1,0 +1,90 @@
+"""The words of a notification. Whatever an agent wrote stays text, on any service."""
+
+import json
+import re
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from relay.server.notify.delivery import Notification
+from relay.text import SUMMARY_CHARS_MAX, one_line
+from relay.units import spell_duration, to_seconds
+
+if TYPE_CHECKING:
+    from relay.server.notify.notices import Notice
+
+DIGEST_NOTICES_MAX = 5
+DIGEST_DETAIL_CHARS_MAX = 80
+# As ASCII JSON. ntfy turns a longer message into an attachment, or refuses it.
+DIGEST_BYTES_MAX = 3500
+SECRET_CHARS_MAX = 1000
+
+# Some services read mentions and Markdown even in what is sent as plain text, and no escape suits them
+# all. So these characters give way to ones that look like them and mean nothing.
+_LOOKALIKES = str.maketrans(
+    "@<>`*~[|_&:", "\uff20\u2039\u203a\u02cb\u2217\u223c\uff3b\u2223\uff3f\uff06\u2236"
+)
+_MARKUP = re.compile(r"[@<>`*~[]|\|\|+|(?<![^\W_])_|_(?![^\W_])|&(?=#|\w+;)|:(?=//)")
+_SECRET = re.compile(r"(?<=://)[^\s/]+(?=@)|(?<=Bearer )[ \t]*[\w.~+/=-]+|relay_[a-z]+_[0-9a-f]{16,}", re.I)
+
+# How each event is told of one run, and counted in a digest.
+_WORDS = {
+    "approval": ("waits for approval", "approval waits", "approvals wait"),
+    "lost": ("is lost", "run is lost", "runs are lost"),
+    "failed": ("failed", "run failed", "runs failed"),
+    "budget": ("passed its budget", "budget was passed", "budgets were passed"),
+}
+
+
+def quote(text: str, limit: int = SUMMARY_CHARS_MAX) -> str:
+    """An agent's text on one line, less the relay's tokens, bearer tokens and the passwords in URLs."""
+    shown = _SECRET.sub("…", text[: limit + SECRET_CHARS_MAX]).strip()
+    cut = "…" if len(text) > limit + SECRET_CHARS_MAX else ""
+    # Two commands on two lines must not read as one.
+    return one_line(shown.replace("\n", " ⏎ ") + cut, limit)
+
+
+def disarm(text: str) -> str:
+    return _MARKUP.sub(lambda markup: markup[0].translate(_LOOKALIKES), text)
+
+
+def tell(event: str, approval: int | None) -> str:
+    """What a notice said, for the journal."""
+    return f"approval {approval} waits" if approval else f"the run {_WORDS[event][0]}"
+
+
+def trial(name: str, public_url: str) -> Notification:
+    text = f"Notifications for {disarm(name)} arrive here.\n{public_url}/"
+    return Notification("A test from the relay", text, f"{public_url}/", [])
+
+
+def compose(notices: "list[Notice]", public_url: str, now: float) -> Notification:
+    """One notice in full, or a digest of several."""
+    if len(notices) == 1:
+        notice = notices[0]
+        text = f"{_describe(notice, now, SUMMARY_CHARS_MAX)}\n{notice.url}"
+        return Notification(_headline(notice), text, notice.url, notices)
+    counts = Counter(notice.event for notice in notices)
+    title = ", ".join(f"{count:,} {_WORDS[event][1 if count == 1 else 2]}" for event, count in counts.items())
+    entries: list[str] = []
+    for notice in notices[:DIGEST_NOTICES_MAX]:
+        entry = f"{_headline(notice)}\n{_describe(notice, now, DIGEST_DETAIL_CHARS_MAX)}\n{notice.url}"
+        if len(json.dumps([*entries, entry])) <= DIGEST_BYTES_MAX:
+            entries.append(entry)
+    if more := len(notices) - len(entries):
+        entries.append(f"and {more:,} more\n{public_url}/")
+    return Notification(title, "\n\n".join(entries), f"{public_url}/", notices)
+
+
+def _headline(notice: "Notice") -> str:
+    still = "still " if notice.reminder else ""
+    number = f" {notice.approval}" if notice.approval else ""
+    return f"Run {disarm(notice.run)} {still}{_WORDS[notice.event][0]}{number}"
+
+
+def _describe(notice: "Notice", now: float, limit: int) -> str:
+    """The daemon's words come first: at the start of a line, more would count as markup."""
+    detail = disarm(one_line(notice.detail, limit))
+    if notice.event != "approval":
+        return f"{'Its outcome is' if notice.event == 'failed' else 'It'} {detail}"
+    asked = f"Asked {spell_duration(now - to_seconds(notice.at))} ago for {disarm(notice.tool or '')}"
+    return f"{asked}: {detail}" if detail else asked

@@ -1,0 +1,345 @@
+"""Applies commands as they come, commits them in groups, and only then lets anybody know.
+
+While one sync runs in a thread, the next batch gathers. State runs ahead of the disk, so whatever shows
+state waits for `durable` first. After a failed commit that state is thrown away and read again from disk.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from itertools import product
+
+from msgspec import Struct
+
+from relay import units
+from relay.core import commands
+from relay.core.commands import Command
+from relay.core.effects import Effects
+from relay.core.entities import Changes
+from relay.core.machine import Machine
+from relay.core.model import Approval
+from relay.journal.disk import JournalError
+from relay.journal.format import Chunk, Draft
+from relay.journal.index import Bookmark
+from relay.journal.recovery import bookmark_at
+from relay.server.state.presence import Presence
+from relay.server.state.store import DISK_ERRORS, Reload, Store, describe_trouble, is_index_damage
+from relay.wire import Close, Error, Message
+
+BATCH_BYTES_MAX = 1 << 20
+# About what a record adds to its line.
+RECORD_BYTES = 200
+# Records are packed for the journal once there are this many, while the processor still has them in cache.
+PACK_RECORDS = 64
+INDEX_LAG_SECONDS = 1.0
+INDEX_LAG_RECORDS = 50_000
+RETRY_SECONDS = 0.5
+RELOAD_SECONDS_MAX = 5
+# A row that no rebuild mends must not keep publishers out.
+REBUILD_PAUSE_SECONDS = 600
+
+Reply = Callable[[list[Message]], None]
+
+log = logging.getLogger(__name__)
+
+
+class Unavailable(Exception):
+    """The daemon cannot answer just now. The message is the cause."""
+
+
+class Committed(Struct):
+    """One batch, now durable."""
+
+    effects: Effects
+    chunk: Chunk
+    seconds: float
+
+
+class Hub:
+    machine: Machine
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.presence = Presence()
+        # The last record that is durable and has been announced.
+        self.head = store.journal.tip.head
+        # Why nothing can be made durable, or None while all is well.
+        self.trouble: str | None = "starting: reading the journal"
+        self.batch_bytes_max = min(BATCH_BYTES_MAX, store.journal.segment_bytes)
+        self.on_commit: list[Callable[[Committed], None]] = []
+        # Called for a new request before its commit: a command submitted now shares that commit.
+        self.on_asked: list[Callable[[Approval], None]] = []
+        # Called after each batch's messages, so that a connection sends its own in one frame.
+        self.to_flush: list[Callable[[], None]] = []
+        # Called with the cause when this node loses its cluster.
+        self.on_stale: list[Callable[[str], None]] = []
+        self.loaded = asyncio.Event()
+        self.ready = asyncio.Event()
+        self._committing = asyncio.Event()
+        self._replies: list[tuple[Reply, list[Message], int]] = []
+        self._draft = Draft()
+        self._batch_bytes = 0
+        self._blocked: deque[Callable[[], None]] = deque()
+        self._wake = asyncio.Event()
+        self._fault: Exception | None = None
+        self._indexing: asyncio.Task[None] | None = None
+        self._indexed_at = -math.inf
+        self._next_rebuild_at = 0.0
+        self._stopping = False
+
+    @property
+    def leading(self) -> bool:
+        """Whether this daemon does what must happen once: deadlines, rules and notifications."""
+        return self.trouble is None
+
+    @property
+    def may_lag(self) -> bool:
+        """Whether other nodes may have records that this one cannot get just now."""
+        return False
+
+    @property
+    def has_room(self) -> bool:
+        return self._batch_bytes < self.batch_bytes_max and not self._stopping
+
+    def when_room(self, resume: Callable[[], None]) -> None:
+        """Publishers take their turns in the order in which they were held up."""
+        self._blocked.append(resume)
+
+    def submit(self, command: Command, reply: Reply = lambda _: None) -> None:
+        """`reply` is called once the command is durable, or with an `unavailable` error."""
+        if self.trouble is not None:
+            reply([Error("unavailable", self.trouble)])
+        else:
+            self._apply(command, reply)
+
+    async def call(self, command: Command) -> Message:
+        answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self.submit(command, lambda replies: None if answer.done() else answer.set_result(replies[0]))
+        return await answer
+
+    async def durable(self) -> None:
+        """Wait until all that state shows now is on disk. Raises `Unavailable` if it never will be."""
+        if not self.loaded.is_set():
+            raise Unavailable(self.trouble)
+        if self.machine.head > self.head and not await self._round():
+            raise Unavailable(self.trouble)
+
+    async def catch_up(self) -> bool:
+        """Take in what other nodes have acknowledged, and say whether that could be done."""
+        return True
+
+    def fit_frame(self, bytes_max: int) -> int:
+        """The largest frame that can be ordered, within that limit."""
+        return int(bytes_max)
+
+    async def reloaded(self) -> None:
+        """Wait out the short time in which state is read again after a failure."""
+        try:
+            async with asyncio.timeout(RELOAD_SECONDS_MAX):
+                await self.loaded.wait()
+        except TimeoutError:
+            raise Unavailable(self.trouble) from None
+
+    async def index_soon(self) -> None:
+        """Have the index catch up without its usual lag, and wait for one step of that."""
+        self._indexed_at = -math.inf
+        await self._round()
+        if self._indexing:
+            await asyncio.shield(self._indexing)
+
+    def nudge(self) -> None:
+        """Look at what is due by the clock: rotation, and the index."""
+        self._wake.set()
+
+    def note_error(self, error: BaseException) -> None:
+        """Any reader may be the first to find the index damaged. It is then rebuilt."""
+        if is_index_damage(error) and self._committing.is_set() and time.monotonic() >= self._next_rebuild_at:
+            self._fault, self._next_rebuild_at = error, time.monotonic() + REBUILD_PAUSE_SECONDS
+            self._wake.set()
+
+    def stop(self) -> None:
+        """Take no more commands. `run` returns once those already taken are durable."""
+        self.trouble, self._stopping = "the relay is stopping", True
+        self.ready.clear()
+        self.store.stopping.set()
+        self._wake.set()
+
+    async def run(self) -> None:
+        cause: Exception | None = None
+        while not self._stopping:
+            try:
+                if not self.loaded.is_set():
+                    await self._load(cause)
+                await self.store.offload("commit", self.store.journal.repair, units.now())
+                if cause:
+                    await self._write_index(*self._take_changes())
+                    log.info("writing works again")
+                self._committing.set()
+                if not self._stopping:
+                    self._become_ready()
+                await self._commit_until_stopped()
+            except JournalError:
+                raise
+            except Exception as error:
+                first_failure, cause = self._committing.is_set(), error
+                self._fail(error)
+                if not first_failure and not self._stopping:
+                    await asyncio.sleep(RETRY_SECONDS)
+
+    async def _round(self) -> bool:
+        """Wait for the batch that is gathering, and say whether it was committed."""
+        answer: asyncio.Future[list[Message]] = asyncio.get_running_loop().create_future()
+        self._replies.append((lambda said: None if answer.done() else answer.set_result(said), [], 0))
+        self._wake.set()
+        return not await answer
+
+    def _become_ready(self) -> None:
+        self.trouble = None
+        self.ready.set()
+
+    def _apply(self, command: Command, reply: Reply) -> None:
+        effects = self.machine.effects
+        asked = len(effects.asked)
+        try:
+            replies = self.machine.apply(command)
+        except Exception as error:
+            # State may be half changed. The commit loop drops it, as it does after a failed write.
+            self._fault, self.trouble = error, describe_trouble(error)
+            replies = []
+        self._replies.append((reply, replies, len(effects.outgoing)))
+        if type(command) is commands.Publish:
+            self._batch_bytes += sum(map(len, command.lines)) + RECORD_BYTES * len(command.lines)
+        if len(effects.records) >= PACK_RECORDS:
+            self._pack()
+        self._wake.set()
+        if len(effects.asked) > asked:
+            for approval, observer in product(effects.asked[asked:], self.on_asked):
+                observer(approval)
+
+    def _pack(self) -> None:
+        records = self.machine.effects.records
+        self._draft.add(records)
+        records.clear()
+
+    async def _load(self, cause: Exception | None) -> None:
+        if self._indexing:
+            await self._indexing
+        self._fault = None
+        self.machine = await self.store.offload("commit", self.store.recover, cause)
+        self.head, self._draft = self.machine.head, Draft()
+        self.loaded.set()
+
+    async def _commit_until_stopped(self) -> None:
+        journal = self.store.journal
+        while not self._stopping or self._replies:
+            await self._wake.wait()
+            if not self._stopping:
+                self._wake.clear()
+            if self._fault:
+                raise self._fault
+            await self._commit()
+            if journal.rotation_due(time.time()):
+                await self.store.offload("commit", journal.rotate, units.now())
+        if self._indexing:
+            await self._indexing
+        await self._write_index(*self._take_changes())
+
+    async def _commit(self) -> None:
+        self._pack()
+        records, self._draft = self._draft, Draft()
+        effects, count = self.machine.take_effects(), len(self._replies)
+        changes = self.machine.entities.take_changes() if self._index_due() else None
+        self._batch_bytes = 0
+        if self._blocked:
+            # Soon, not now: the write starts first, and they fill the next batch while it runs.
+            asyncio.get_running_loop().call_soon(self._make_room)
+        if records:
+            started = time.perf_counter()
+            chunk = await self._append(records)
+            seconds, self.head = time.perf_counter() - started, chunk.last
+        replies, self._replies = self._replies[:count], self._replies[count:]
+        self._announce(effects, replies)
+        if records:
+            committed = Committed(effects, chunk, seconds)
+            for observer in self.on_commit:
+                observer(committed)
+        if changes:
+            bookmark = bookmark_at(self.store.journal.tip, changes.horizon)
+            self._indexing = asyncio.create_task(self._trail(changes, bookmark))
+
+    async def _append(self, records: Draft) -> Chunk:
+        return await self.store.offload("commit", self.store.journal.append, records)
+
+    def _announce(self, effects: Effects, replies: list[tuple[Reply, list[Message], int]]) -> None:
+        """Messages go out in the order of their commands, so a welcome misses and repeats none."""
+        told = 0
+        for reply, messages, outgoing_so_far in replies:
+            reply(messages)
+            while told < outgoing_so_far:
+                item = effects.outgoing[told]
+                told += 1
+                for publisher in self.presence.publishers(item.run, item.stream):
+                    publisher.tell(item.message)
+        self._flush()
+
+    def _flush(self) -> None:
+        flushes, self.to_flush = self.to_flush, []
+        for flush in flushes:
+            flush()
+
+    def _make_room(self) -> None:
+        while self._blocked and self.has_room:
+            self._blocked.popleft()()
+
+    def _index_due(self) -> bool:
+        lag = self.machine.head - self.store.index.bookmark.head
+        if not lag or self._indexing:
+            return False
+        return lag >= INDEX_LAG_RECORDS or time.monotonic() - self._indexed_at >= INDEX_LAG_SECONDS
+
+    def _take_changes(self) -> tuple[Changes, Bookmark]:
+        changes = self.machine.entities.take_changes()
+        return changes, bookmark_at(self.store.journal.tip, changes.horizon)
+
+    async def _write_index(self, changes: Changes, bookmark: Bookmark) -> None:
+        entities = self.machine.entities
+        try:
+            await self.store.offload("index", self.store.index.write, changes, bookmark)
+        except DISK_ERRORS:
+            # Memory no longer knows that these changes are unwritten.
+            self.loaded.clear()
+            raise
+        entities.evict(self.presence.streams)
+
+    async def _trail(self, changes: Changes, bookmark: Bookmark) -> None:
+        try:
+            await self._write_index(changes, bookmark)
+        except DISK_ERRORS as error:
+            self._fault = error
+            self._wake.set()
+        finally:
+            self._indexing, self._indexed_at = None, time.monotonic()
+
+    def _fail(self, error: Exception) -> None:
+        trouble = describe_trouble(error)
+        if trouble != self.trouble or self._committing.is_set():
+            log.error("%s", trouble, exc_info=None if isinstance(error, (Reload, *DISK_ERRORS)) else error)
+        if self._committing.is_set():
+            self.loaded.clear()
+        self._committing.clear()
+        self._batch_bytes = 0
+        replies, self._replies = self._replies, []
+        self._refuse(trouble, [reply for reply, _, _ in replies])
+
+    def _refuse(self, trouble: str, waiting: list[Reply]) -> None:
+        self.ready.clear()
+        self.trouble = trouble
+        for reply in waiting:
+            reply([Error("unavailable", trouble)])
+        self._flush()
+        self._blocked.clear()
+        for publisher in self.presence.everyone():
+            publisher.close(Close.TRY_LATER, trouble)

@@ -1,0 +1,50 @@
+"""Which publishers are connected to this daemon, and when each run's last one left."""
+
+import time
+from typing import Protocol
+
+from relay.core.model import Run
+from relay.units import to_seconds
+from relay.wire import Message
+
+
+class Publisher(Protocol):
+    """A publisher's connection, as the hub sees it."""
+
+    def tell(self, message: Message) -> None: ...
+    def close(self, code: int, reason: str) -> None: ...
+
+
+class Presence:
+    def __init__(self) -> None:
+        self.streams: dict[str, dict[str, Publisher]] = {}
+        self.left_at: dict[str, float] = {}
+
+    def arrive(self, run: str, stream: str, publisher: Publisher) -> Publisher | None:
+        """Returns the connection that this one replaces."""
+        streams = self.streams.setdefault(run, {})
+        replaced, streams[stream] = streams.get(stream), publisher
+        return replaced
+
+    def leave(self, run: str, stream: str, publisher: Publisher) -> None:
+        streams = self.streams.get(run, {})
+        if streams.get(stream) is publisher:
+            del streams[stream]
+            if not streams:
+                del self.streams[run]
+                self.left_at[run] = time.time()
+
+    def publishers(self, run: str, stream: str | None = None) -> list[Publisher]:
+        streams = self.streams.get(run, {})
+        if stream is None:
+            return list(streams.values())
+        return [streams[stream]] if stream in streams else []
+
+    def everyone(self) -> list[Publisher]:
+        return [publisher for streams in self.streams.values() for publisher in streams.values()]
+
+    def absent_seconds(self, run: Run, now: float) -> float:
+        """For how long a run has been both disconnected and silent."""
+        if run.id in self.streams:
+            return 0
+        return now - max(to_seconds(run.last_at), self.left_at.get(run.id, 0))
