@@ -27,7 +27,7 @@ soak: .venv/installed-dev
 	$(BIN)/python -m bench.soak $(ARGS)
 
 fuzz: .venv/installed-dev
-	$(BIN)/pytest --hypothesis-profile long --timeout 0 tests/test_fuzz.py
+	$(BIN)/pytest --hypothesis-profile long --timeout 0 tests/journal/test_fuzz.py
 
 # Needs uv.
 lock:

@@ -20,7 +20,7 @@ from bench.lines import CYCLE_LINES, ORDINARY
 from bench.loads import evenly, percentile
 from bench.soak import MIB, Checks
 from bench.systems.relay import RelayPublisher
-from tests.dashboard.browser import LAPTOP, chromium
+from tests.server.dashboard.browser import LAPTOP, chromium
 from tests.support import Daemon, ask, line
 
 EVENTS_PER_OLD_RUN = 1000

@@ -11,7 +11,7 @@ import click
 
 from bench import history, loads
 from bench.systems.relay import Relay
-from tests.policy.support import Receiver
+from tests.server.policy.support import Receiver
 from tests.support import Daemon, ask
 
 RULE = '[[rule]]\nname = "{0} {1}"\naction = "{0}"\ntoken = "local"\ncommand = "{0}{1} run"\n'

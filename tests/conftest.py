@@ -5,6 +5,8 @@ import subprocess
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.server.cluster.support import NatsServer
+from tests.server.policy.support import Receiver
 from tests.support import RELAY, Daemon, environment
 
 _patient = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -65,6 +67,51 @@ def spawn():
     for process in started:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def config(tmp_path):
+    """Writes the test's settings file, and returns its path."""
+
+    def write(text):
+        (path := tmp_path / "relay.toml").write_text(text)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def start(start_daemon, config):
+    return lambda text, *flags, **options: start_daemon("--config", config(text), *flags, **options)
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server
+
+
+@pytest.fixture
+def make_nats(tmp_path):
+    made, numbers = [], itertools.count()
+
+    def make(settings=""):
+        made.append(NatsServer(tmp_path / f"nats{next(numbers)}", settings))
+        return made[-1]
+
+    yield make
+    for server in made:
+        server.kill()
+
+
+@pytest.fixture
+def nats(make_nats):
+    return make_nats().start()
+
+
+@pytest.fixture
+def start_node(nats, make_daemon):
+    return lambda *flags, **options: make_daemon("--nats", nats.url, *flags, **options).start()
 
 
 def pytest_sessionfinish(session):
