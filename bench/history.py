@@ -9,6 +9,7 @@ from relay.core import commands
 from relay.journal import disk
 from relay.journal.format import Draft
 from relay.journal.recovery import bookmark_at
+from relay.journal.tables import Rows
 from relay.server.settings import Settings
 from relay.server.state.store import Store
 
@@ -35,8 +36,8 @@ def build(data_dir, runs):
                     lines = RUN_LINES[start : start + LINES_A_TURN]
                     machine.apply(commands.Publish(units.now(), id, "s", lines, "local"))
                 journal.append(Draft(machine.take_effects().records))
-            changes = machine.entities.take_changes()
-            store.index.write(changes, bookmark_at(journal.tip, changes.horizon))
+            rows = Rows.of(machine.entities.take_changes())
+            store.index.write(rows, bookmark_at(journal.tip, machine.entities.horizon))
             machine.entities.evict({})
             if journal.rotation_due(time.time()):
                 closed = journal.tip.segment

@@ -4,13 +4,14 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+# For type hints in programs. `RunView.state` is read as any text, so that a later value breaks nobody.
 RunState = Literal["running", "waiting", "ended", "lost"]
 
 
 class RunView(Struct, kw_only=True):
     run: str
     labels: dict[str, str]
-    state: RunState
+    state: str
     connected: bool
     outcome: str | None
     failed: bool

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
-from zlib_ng.zlib_ng import crc32
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 DEFAULT_PORT = 8765
 FRAME_BYTES_MAX = 16 << 20
@@ -17,7 +17,12 @@ SEQ_MAX = (1 << 63) - 1
 STALE_HEADER = "Relay-Stale"
 ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 ID_RULE = "1 to 128 letters, digits or ._:-"
+LABEL_KEY = re.compile(r"[A-Za-z0-9._/:-]{1,128}")
+LABEL_KEY_RULE = "1 to 128 letters, digits or ._/:-"
+LABEL_CHARS_MAX = 1024
 
+Role = Literal["publish", "view", "decide"]
+# What the daemon takes and writes. Readers take any text in their place, so a later value breaks nobody.
 Scope = Literal["once", "task", "run"]
 How = Literal["person", "rule", "expired"]
 ErrorCode = Literal["invalid", "not_found", "not_pending", "unavailable"]
@@ -69,9 +74,9 @@ class Decision(Message):
     stream: str
     pos: int
     allow: bool
-    scope: Scope
+    scope: str
     by: str
-    how: How
+    how: str
     note: str
 
 
@@ -140,7 +145,7 @@ class Ok(Message):
 
 
 class Error(Message):
-    code: ErrorCode
+    code: str
     message: str
     ref: Ref = None
     by: str | None = None
@@ -190,9 +195,9 @@ class DecisionRecord(Record, kw_only=True):
     approval: int
     id: str
     allow: bool
-    scope: Scope
+    scope: str
     by: str
-    how: How
+    how: str
     note: str
     rule: str | None = None
 
@@ -200,14 +205,14 @@ class DecisionRecord(Record, kw_only=True):
 class CancelRecord(Record, kw_only=True):
     kind: str = "cancel"
     by: str
-    how: How
+    how: str
     reason: str
 
 
 class EndRecord(Record, kw_only=True):
     kind: str = "end"
     by: str
-    how: How
+    how: str
     outcome: str
 
 
@@ -304,6 +309,22 @@ def line_digest(stored: bytes) -> str:
     return hashlib.sha256(stored).hexdigest()
 
 
+STAND_IN_START = b'{"type":"relay.note","replaces":['
+_STAND_IN = re.compile(re.escape(STAND_IN_START) + rb"(\d{1,12}),(\d{1,10})\]")
+
+
 def stream_crc32(stored: list[bytes], before: int) -> int:
-    """A welcome's `crc32`, continued over more lines."""
-    return crc32(b"\n", crc32(b"\n".join(stored), before))
+    """A welcome's `crc32`, continued over more lines.
+
+    A note that stands in for a line counts as that line, so a file matches its stream under any frame limit.
+    """
+    data = b"\n".join(stored)
+    if STAND_IN_START not in data:
+        return crc32(b"\n", crc32(data, before))
+    for line in stored:
+        replaced = _STAND_IN.match(line)
+        before = (
+            crc32_combine(before, int(replaced[2]), int(replaced[1])) if replaced else crc32(line, before)
+        )
+        before = crc32(b"\n", before)
+    return before

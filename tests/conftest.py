@@ -21,7 +21,7 @@ def own_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, str(home / name))
-    for name in [name for name in os.environ if name.startswith("RELAY_")]:
+    for name in [name for name in os.environ if name.startswith("RELAY_") or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
 
 

@@ -141,7 +141,7 @@ class Publisher(Peer):
 class Daemon:
     """`relay serve` on a port and data directory of its own. `token` goes with every request."""
 
-    def __init__(self, directory, *flags, auth=False, **variables):
+    def __init__(self, directory, *flags, auth=False, program=None, **variables):
         directory.mkdir(exist_ok=True)
         self.data_dir = directory / "data"
         self.journal_dir = self.data_dir / "journal"
@@ -149,6 +149,7 @@ class Daemon:
         self.port = free_port()
         self.flags = [*([] if auth else ["--no-auth"]), *map(str, flags)]
         self.variables = variables
+        self.program = program
         self.token = None
         self.process = None
         self.peers = []
@@ -165,7 +166,7 @@ class Daemon:
         place = ["--listen", f"127.0.0.1:{self.port}", "--data-dir", self.data_dir]
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [*RELAY, "serve", *place, *self.flags],
+                [*(self.program or RELAY), "serve", *place, *self.flags],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

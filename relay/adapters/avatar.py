@@ -15,6 +15,7 @@ from relay.client.address import Address
 from relay.client.naming import as_run_id
 from relay.client.publisher import AsyncPublisher, outcome_of
 from relay.client.requests import Answer
+from relay.library_internals import is_unattended
 
 Draft = TypeVar("Draft")
 
@@ -50,7 +51,7 @@ async def attach(
     A request that the relay can never decide, as after a refused token, is denied. With `answered_locally` it
     is left to your own `resolve_approval`.
     """
-    if getattr(session, "_unattended", False):
+    if is_unattended(session):
         problem = "this avatar session is unattended, so it answers each request itself and never waits"
         warnings.warn(f"{problem}: create it with unattended=False", RuntimeWarning, stacklevel=3)
     mirror = _Mirror(session, answered_locally)
@@ -58,6 +59,7 @@ async def attach(
         as_run_id(session.session_id),
         url=url,
         harness="avatar",
+        dialect="avatar",
         labels=labels,
         mask=mask,
         on_cancel=mirror.cancel,
@@ -179,6 +181,7 @@ class Connector:
             as_run_id(self.session_id),
             url=url,
             harness="avatar",
+            dialect="avatar",
             labels=labels,
             mask=mask,
             on_cancel=self._cancel,

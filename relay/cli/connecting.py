@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from typing import Any, Literal
+from typing import Any
 
 import click
 from msgspec import Struct
@@ -15,9 +15,9 @@ from relay.cli import logins
 from relay.client import transport
 from relay.client.address import DEFAULT_URL, Address
 from relay.client.errors import Refused, RelayError
+from relay.wire import Role
 
 Command = Callable[..., Any]
-Role = Literal["publish", "view", "decide"]
 
 # A token's text names its role, so the right one can be chosen without asking the relay.
 _FITTING = {"view": ("relay_view_", "relay_decide_"), "decide": ("relay_decide_",)}

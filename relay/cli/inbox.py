@@ -22,6 +22,7 @@ from relay.cli.options import check_run, label_option
 from relay.client import api, transport
 from relay.client.address import Address
 from relay.client.errors import Refused, Unreachable
+from relay.display import outcomes
 from relay.display.arguments import likeness
 from relay.text import one_line
 from relay.views import ApprovalView
@@ -184,7 +185,8 @@ class Inbox:
                     break
                 time.sleep(0.05)
             verdict = "allowed" if allow else "denied"
-            self._say(f"{verdict} {view.approval}: {_delivery(now, allow)}", "green" if allow else "red")
+            sequel = outcomes.sequel(now).text if now else "on its way"
+            self._say(f"{verdict} {view.approval}: {sequel}", "green" if allow else "red")
 
     def _look_up(self, view: ApprovalView) -> ApprovalView | None:
         with suppress(Refused, Unreachable):
@@ -199,15 +201,6 @@ def _scopes(view: ApprovalView) -> dict[str, wire.Scope]:
     """The wider scopes that the harness honours, by key."""
     keys: dict[str, wire.Scope] = {"t": "task", "r": "run"}
     return {key: scope for key, scope in keys.items() if scope in view.scopes}
-
-
-def _delivery(now: ApprovalView | None, allow: bool) -> str:
-    if now and now.settlement:
-        agrees = now.allow in (allow, None)
-        return "confirmed by the agent" if agrees else f"but it had been {terminal.spell_verdict(now)}"
-    if now and now.state == "abandoned":
-        return "the agent no longer waits for it"
-    return "the agent is offline, and is told when it is back" if now and not now.connected else "on its way"
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import aclosing, suppress
 
 import msgspec
 
@@ -11,6 +10,7 @@ from relay.cli.period import Period
 from relay.client import api, transport, watching
 from relay.client.address import Address
 from relay.client.errors import Refused
+from relay.core.ledger import date_imported
 from relay.core.rules import command_of
 from relay.dialects.base import describe_call
 from relay.dialects.decoding import event_of
@@ -28,18 +28,14 @@ def approvals_within(
     address: Address, period: Period, labels: Mapping[str, str], run: str | None = None, grants: bool = False
 ) -> Iterator[ApprovalView]:
     """Newest first."""
-    query = {"limit": str(api.PAGE), "grants": str(int(grants))} | ({"run": run} if run else {})
+    query = {"grants": str(int(grants))} | ({"run": run} if run else {})
     earliest = _earliest(period)
-    while True:
-        page = transport.get(address, "/v1/approvals", query, ApprovalPage)
+    for page in api.pages(address, "/v1/approvals", query, ApprovalPage):
         for approval in page.approvals:
             if approval.at < earliest and not approval.history:
                 return
             if approval.at in period and labels.items() <= approval.labels.items():
                 yield approval
-        if not page.cursor:
-            return
-        query["cursor"] = page.cursor
 
 
 def call_of(approval: ApprovalView) -> Asked:
@@ -67,26 +63,6 @@ def waited_seconds(approval: ApprovalView) -> float:
     return max(0.0, (to_seconds(until) if until else time.time()) - to_seconds(approval.at))
 
 
-def spell_outcome(approval: ApprovalView) -> str:
-    """How a request came out, and through whom."""
-    made = approval.decision
-    if approval.allow is None:
-        return "closed in the harness" if approval.state == "settled" else approval.state
-    verdict = "allowed" if approval.allow else "denied"
-    match approval.how:
-        case "rule":
-            verdict += f" by rule {made.rule}" if made and made.rule else " by its budget"
-        case "expired":
-            verdict += " at its deadline"
-        case "grant":
-            verdict += " by an earlier, wider approval"
-        case "harness":
-            verdict += " in the harness" + (f" ({approval.by})" if approval.by else "")
-        case _:
-            verdict += f" by {approval.by}"
-    return verdict + (", then abandoned" if approval.state == "abandoned" else "")
-
-
 def find_run(address: Address, id: str) -> RunView | None:
     """None for a run that retention has forgotten."""
     try:
@@ -102,9 +78,7 @@ async def records_since(
 ) -> AsyncIterator[tuple[wire.Record | wire.Gap, bytes]]:
     """Up to the head, from a little before the period. An import may come any time after its events."""
     after = await _seek(address, _earliest(period)) if period.since else 0
-    async with aclosing(watching.watch_lines(address, after, run, (), (), False, lambda _: None)) as items:
-        async for item in items:
-            yield item
+    return watching.watch_lines(address, after, run)
 
 
 class Calendar:
@@ -116,9 +90,8 @@ class Calendar:
     def date(self, record: wire.Record) -> wire.Record:
         if not (isinstance(record, wire.EventRecord | wire.RejectedRecord) and record.history):
             return record
-        own = event_of(record).timestamp() if isinstance(record, wire.EventRecord) else None
-        with suppress(ValueError, OverflowError, OSError):
-            self._imported_at[record.run] = min(record.at, to_instant(to_seconds(own or "")))
+        if isinstance(record, wire.EventRecord) and (own := date_imported(event_of(record), record.at)):
+            self._imported_at[record.run] = own
         return msgspec.structs.replace(record, at=self._imported_at.get(record.run, record.at))
 
 

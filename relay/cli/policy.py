@@ -17,9 +17,9 @@ from relay.cli.period import Period, local, period_options
 from relay.client.address import Address
 from relay.core.matching import listed
 from relay.core.rules import judge
+from relay.display.outcomes import in_short
 from relay.server import settings
 from relay.server.notify import delivery, wording
-from relay.server.policy import public_url_of
 from relay.server.settings import Settings
 from relay.text import one_line
 from relay.views import ApprovalView
@@ -113,7 +113,7 @@ def _replay(chosen: Settings, approval: ApprovalView) -> Replay:
         allow=approval.allow,
         by=approval.by,
         how=approval.how,
-        outcome=past.spell_outcome(approval),
+        outcome=in_short(approval),
         by_person=by_person,
         differs=by_person and would != "ask" and approval.allow != (would == "allow"),
     )
@@ -159,12 +159,12 @@ def try_notify(file: Path, names: tuple[str, ...]) -> None:
     failed = False
     for name in names or destinations:
         try:
-            delivery.deliver(destinations[name], wording.trial(name, public_url_of(chosen)))
+            delivery.deliver(destinations[name], wording.trial(name, chosen.public_address))
         except delivery.Undelivered as error:
             failed = True
             click.echo(f"{name}: failed: {error}")
         else:
             click.echo(f"{name}: sent")
     if not chosen.public_url:
-        terminal.status(f"links lead to {public_url_of(chosen)}: set public_url for other devices")
+        terminal.status(f"links lead to {chosen.public_address}: set public_url for other devices")
     sys.exit(1 if failed else 0)

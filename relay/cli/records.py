@@ -27,7 +27,7 @@ def watch(address: Address, run: str | None, after: int | None, types: str, as_j
     """Follow the records, from now on."""
 
     async def follow() -> None:
-        items = watching.watch_lines(address, after, run, types.split(","), (), True, terminal.status)
+        items = watching.watch_lines(address, after, run, types.split(","), True, terminal.status)
         async for item, line in items:
             if isinstance(item, wire.Gap):
                 terminal.status(terminal.spell_gap(item))

@@ -19,6 +19,7 @@ from relay.cli.period import Period, period_options
 from relay.cli.searching import Search
 from relay.cli.totals import Group, Totals, add_up
 from relay.client.address import Address
+from relay.display.outcomes import in_short
 from relay.text import one_line
 from relay.units import spell_duration
 from relay.views import ApprovalView
@@ -47,7 +48,7 @@ class Outcome(Struct):
         made, waited, text = (
             approval.decision,
             past.waited_seconds(approval),
-            past.spell_outcome(approval),
+            in_short(approval),
         )
         if waited >= 1:
             text += f" {'for' if approval.state == 'pending' else 'after'} {spell_duration(waited)}"
@@ -102,7 +103,7 @@ def log(
 
     async def print_records() -> int:
         calendar, printed, gap = past.Calendar(), 0, None
-        async for item, line in past.records_since(address, period, run):
+        async for item, line in await past.records_since(address, period, run):
             if isinstance(item, wire.Gap):
                 gap = item
                 continue

@@ -15,8 +15,10 @@ from relay.cli import terminal
 from relay.cli.connecting import connects
 from relay.cli.options import check_run, label_option
 from relay.client.address import Address
+from relay.client.naming import chosen_labels
 from relay.client.source import Source
 from relay.client.upload import Options, Upload
+from relay.dialects.table import DIALECTS
 from relay.text import one_line
 
 REJECTIONS_SHOWN_MAX = 20
@@ -34,6 +36,11 @@ STOP_SECONDS_MAX = 5
 @label_option("Label the run. May be repeated.")
 @click.option("--follow", is_flag=True, help="Keep sending as the files grow, until interrupted.")
 @click.option("--history", is_flag=True, help="Import old events: nothing in them waits for a decision.")
+@click.option(
+    "--dialect",
+    type=click.Choice(sorted(DIALECTS)),
+    help="Read the lines as this. Default: guess for each line.",
+)
 @connects("publish")
 def send(
     address: Address,
@@ -42,12 +49,15 @@ def send(
     labels: dict[str, str],
     follow: bool,
     history: bool,
+    dialect: str | None,
 ) -> None:
     """Publish files of JSON lines, or - for standard input.
 
     Sending a file again adds only what is new. Decisions and cancels are printed as JSON lines.
     """
-    options = Options(address, run, labels, history, follow, on_status=terminal.status)
+    options = Options(
+        address, run, chosen_labels(labels), history, follow, dialect or "", on_status=terminal.status
+    )
     if not history:
         options.on_message = lambda message: terminal.write(wire.encode(message))
     if not asyncio.run(_send_all(files, options)):

@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.text import Text
 
 from relay import wire
-from relay.dialects.base import describe_verdict
 from relay.dialects.decoding import event_of
+from relay.display import outcomes
 from relay.display.arguments import Part, lay_out
+from relay.display.records import describe_own
 from relay.text import one_line, visible
 from relay.units import spell_duration, to_seconds
 from relay.views import ApprovalView
@@ -51,32 +52,19 @@ def spell_labels(labels: dict[str, str]) -> str:
 
 def describe_record(record: wire.Record) -> tuple[str, str, str | None]:
     """A record's type, one safe line about it, and that line's colour."""
-    match record:
-        case wire.EventRecord():
-            event = event_of(record)
-            entry = event.entry()
-            colour = _ROLE_COLOURS.get(entry.role) if entry.ok is None else "green" if entry.ok else "red"
-            return one_line(record.type, 40), event.summarize(), colour
-        case wire.RejectedRecord():
-            return record.kind, one_line(f"line {record.pos}: {record.reason}"), "red"
-        case wire.DecisionRecord():
-            verdict = f"approval {record.approval} {'allowed' if record.allow else 'denied'} by {record.by}"
-            how = (
-                "" if record.how == "person" else f" ({record.how}{f' {record.rule}' if record.rule else ''})"
-            )
-            note = f": {record.note}" if record.note else ""
-            return record.kind, one_line(verdict + how + note), "green" if record.allow else "red"
-        case wire.RunRecord():
-            return record.kind, f"published by {record.owner} {spell_labels(record.labels)}".rstrip(), "blue"
-        case wire.CancelRecord():
-            return record.kind, one_line(f"by {record.by}: {record.reason or 'no reason given'}"), "red"
-        case wire.EndRecord():
-            return record.kind, f"by {record.by}", "blue"
-        case wire.MarkRecord():
-            return record.kind, one_line(record.text or record.key), None
-        case wire.RetentionRecord():
-            return record.kind, f"records before {record.first} were given up", None
-    return record.kind, "", None
+    if isinstance(record, wire.EventRecord):
+        event = event_of(record)
+        name, text, entry = one_line(record.type, 40), event.summarize(), event.entry()
+    else:
+        name, (text, entry) = record.kind, describe_own(record)
+        if isinstance(record, wire.DecisionRecord):
+            text = f"approval {record.approval} {text}"
+        if entry.detail and not isinstance(record, wire.RejectedRecord):
+            text += f": {entry.detail}"
+        text = one_line(text)
+        if isinstance(record, wire.RunRecord):
+            text = f"{text} {spell_labels(record.labels)}".rstrip()
+    return name, text, _ROLE_COLOURS.get(entry.role) if entry.ok is None else "green" if entry.ok else "red"
 
 
 def record_line(record: wire.Record, clock: str = "%H:%M:%S") -> str:
@@ -121,9 +109,7 @@ def approval_heading(approval: ApprovalView) -> Text:
 
 
 def spell_verdict(approval: ApprovalView) -> str:
-    if approval.allow is None:
-        return "closed without an answer"
-    return f"{describe_verdict(approval.allow)} by {one_line(approval.by or 'the harness')}"
+    return one_line(outcomes.in_short(approval))
 
 
 def _append_part(card: Text, part: Part, cells: int | None) -> None:

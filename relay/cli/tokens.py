@@ -17,10 +17,11 @@ from relay.cli.journal import data_dir_option
 from relay.cli.options import json_option
 from relay.client.address import Address
 from relay.client.errors import Refused
+from relay.hosts import is_loopback
 from relay.journal import disk
-from relay.server.auth.tokens import Entry, Role, TokenError, TokenFile, view_only
-from relay.server.settings import is_loopback
+from relay.server.auth.tokens import Entry, TokenError, TokenFile, view_only
 from relay.text import one_line
+from relay.wire import Role
 
 OVERLAP_DEFAULT = "1h"
 

@@ -13,7 +13,7 @@ from relay.cli import past
 from relay.cli.period import Period, local
 from relay.client import api, watching
 from relay.client.address import Address
-from relay.core.entities import Entities
+from relay.core.entities import Entities, NoArchive
 from relay.core.ledger import Ledger
 from relay.core.usage import NOTHING
 from relay.dialects.facts import Usage
@@ -112,15 +112,9 @@ def _usage_by_day(address: Address, run: RunView, period: Period, daily: bool) -
     return days
 
 
-class _NoArchive:
-    def run(self, id: str) -> None: ...
-    def stream(self, run_number: int, id: str) -> None: ...
-    def approval(self, number: int) -> None: ...
-
-
 async def _replay(address: Address, run: RunView, period: Period) -> dict[str | None, Usage]:
     """Usage by day, or under None outside the period. The ledger knows which reports are running totals."""
-    ledger, calendar = Ledger(Entities(_NoArchive()), 0), past.Calendar()
+    ledger, calendar = Ledger(Entities(NoArchive()), 0), past.Calendar()
     days: dict[str | None, Usage] = {}
     events, so_far = 0, NOTHING
     day_of = cache(lambda minute: local(f"{minute}Z", DAY))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 from websockets.exceptions import ConnectionClosed
 
@@ -13,6 +14,7 @@ from relay.text import one_line
 from relay.views import ApprovalPage, ApprovalView, RunPage, RunView
 
 PAGE = 500
+Page = TypeVar("Page", RunPage, ApprovalPage)
 Url = str | Address | None
 
 
@@ -20,22 +22,21 @@ def runs(
     url: Url = None, *, state: str | None = None, labels: Mapping[str, str] | None = None
 ) -> Iterator[RunView]:
     """Newest first, fetched page by page as they are needed."""
-    address = Address.parse(url)
     query = _query(state=state) | {f"label.{key}": value for key, value in (labels or {}).items()}
-    while True:
-        page = transport.get(address, "/v1/runs", query, RunPage)
+    for page in pages(Address.parse(url), "/v1/runs", query, RunPage):
         yield from page.runs
-        if not page.cursor:
-            return
-        query["cursor"] = page.cursor
 
 
 def approvals(url: Url = None, *, state: str | None = None, run: str | None = None) -> Iterator[ApprovalView]:
     """Newest first, fetched page by page as they are needed."""
-    address, query = Address.parse(url), _query(state=state, run=run)
-    while True:
-        page = transport.get(address, "/v1/approvals", query, ApprovalPage)
+    for page in pages(Address.parse(url), "/v1/approvals", _query(state=state, run=run), ApprovalPage):
         yield from page.approvals
+
+
+def pages(address: Address, path: str, query: dict[str, str], shape: type[Page]) -> Iterator[Page]:
+    query = {"limit": str(PAGE)} | query
+    while True:
+        yield (page := transport.get(address, path, query, shape))
         if not page.cursor:
             return
         query["cursor"] = page.cursor
@@ -65,7 +66,7 @@ async def end(run: str, *, url: Url = None) -> int:
 
 
 def _query(**values: str | None) -> dict[str, str]:
-    return {"limit": str(PAGE)} | {name: value for name, value in values.items() if value is not None}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 async def _request(url: Url, request: wire.Request) -> int:
@@ -86,7 +87,7 @@ async def _ask(address: Address, request: wire.Request) -> int:
             async with asyncio.timeout(transport.ANSWER_SECONDS_MAX):
                 answer = await anext(transport.receive(socket))
         except ConnectionClosed as closed:
-            raise transport.explain_close(closed) from None
+            raise transport.explain_closed(closed) from None
         except TimeoutError:
             raise Unreachable("the relay did not answer in time: it is safe to ask again") from None
     if isinstance(answer, wire.Error):

@@ -5,16 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 import msgspec
+from zlib_ng.zlib_ng import crc32
 
 from relay import wire
 from relay.client.address import Address
 from relay.client.naming import new_id
 from relay.client.spool import Header, Spool, SpoolFile
-
-# A frame costs far more than a line, but a huge one would hold up its own acknowledgement.
-BATCH_BYTES = 256 << 10
-# Frames shrink no further for a proxy.
-FRAME_BYTES_MIN = 1024
 
 
 def note(text: str) -> bytes:
@@ -28,11 +24,17 @@ def settled(id: str, allowed: bool | None, by: str = "", task: str = "") -> byte
 
 def stand_in(line: bytes) -> bytes:
     """What takes the place of a line that is too large. It depends on the line alone, not on the limit."""
-    return note(f"an event of {len(line):,} bytes was left out: it is too large for the relay")
+    stored, text = wire.as_stored(line), _left_out(line).encode()
+    return b'%b%d,%d],"text":"%b"}' % (wire.STAND_IN_START, len(stored), crc32(stored), text)
+
+
+def _left_out(line: bytes) -> str:
+    return f"an event of {len(line):,} bytes was left out: it is too large for the relay"
 
 
 def _digests(line: bytes) -> list[str]:
-    return [wire.line_digest(wire.as_stored(line)), wire.line_digest(stand_in(line))]
+    """Of each form in which the relay may have it. Version 0.1 sent a plain note for a stand-in."""
+    return list(map(wire.line_digest, (wire.as_stored(line), stand_in(line), note(_left_out(line)))))
 
 
 class Backlog:
@@ -60,9 +62,11 @@ class Backlog:
             file.truncate(size)
 
     @classmethod
-    def new(cls, spool: Spool, address: Address, run: str, labels: dict[str, str]) -> "Backlog":
+    def new(
+        cls, spool: Spool, address: Address, run: str, labels: dict[str, str], dialect: str = ""
+    ) -> "Backlog":
         nodes = [str(node) for node in address.nodes]
-        return cls(spool, Header(relay=nodes, run=run, stream=new_id("s"), labels=labels))
+        return cls(spool, Header(relay=nodes, run=run, stream=new_id("s"), labels=labels, dialect=dialect))
 
     def __len__(self) -> int:
         return self.on_disk + len(self._memory)
@@ -76,14 +80,23 @@ class Backlog:
         return self._header.stream
 
     @property
+    def dialect(self) -> str:
+        return self._header.dialect
+
+    @property
     def query(self) -> dict[str, str]:
         labels = {f"label.{key}": value for key, value in self._header.labels.items()}
-        return {"run": self.run, "stream": self.stream} | labels
+        declared = {"dialect": self.dialect} if self.dialect else {}
+        return {"run": self.run, "stream": self.stream} | declared | labels
 
     @property
     def end(self) -> int:
         """The newest line's pos."""
         return self.acknowledged + len(self)
+
+    @property
+    def has_unsent(self) -> bool:
+        return self._sent < len(self)
 
     def append(self, *lines: bytes) -> None:
         self._memory += lines
@@ -97,20 +110,18 @@ class Backlog:
             yield from islice(self._file.read(self._offset + skip_bytes), self.on_disk - skip)
         yield from islice(self._memory, max(0, skip - self.on_disk), None)
 
-    def next_frame(self, bytes_max: int) -> tuple[bytes, int | None]:
-        """The next lines to send, if any, and the pos of a line that was replaced for its size."""
+    def next_lines(self, bytes_max: int) -> tuple[list[bytes], int]:
+        """Lines that now count as sent, within that size unless there is only one, and the last one's pos."""
         batch: list[bytes] = []
-        size, room = 0, min(bytes_max, BATCH_BYTES)
-        for line in self.lines(self._sent, self.sent_bytes):
-            if batch and size + len(line) > room:
+        size = 0
+        for line in self.lines(self._sent, self.sent_bytes) if self.has_unsent else ():
+            if batch and size + len(line) > bytes_max:
                 break
             batch.append(line)
             size += len(line) + 1
         self._sent += len(batch)
         self.sent_bytes += size
-        if batch and len(batch[0]) > bytes_max:
-            return stand_in(batch[0]), self.acknowledged + self._sent
-        return b"\n".join(batch), None
+        return batch, self.acknowledged + self._sent
 
     def acknowledge(self, pos: int) -> None:
         count = min(pos - self.acknowledged, len(self))

@@ -8,9 +8,6 @@ from collections.abc import Mapping
 from relay import wire
 from relay.client.errors import RelayError
 
-LABEL_CHARS_MAX = 1024
-_LABEL_KEY = re.compile(r"[A-Za-z0-9._/:-]{1,128}")
-
 
 def new_id(prefix: str) -> str:
     return f"{_plain(prefix)}-{os.urandom(8).hex()}"
@@ -26,12 +23,22 @@ def as_run_id(name: str) -> str:
 def run_labels(harness: str, directory: str | None, given: Mapping[str, str] | None = None) -> dict[str, str]:
     """Host, project and harness, under RELAY_LABELS, under those that were given."""
     labels = {"host": os.uname().nodename, "project": _project(directory), "harness": harness}
-    labels |= _parse(os.environ.get("RELAY_LABELS", "")) | dict(given or {})
+    return _fit(labels) | chosen_labels(given)
+
+
+def chosen_labels(given: Mapping[str, str] | None) -> dict[str, str]:
+    """RELAY_LABELS, under those that were given."""
+    labels = _parse(os.environ.get("RELAY_LABELS", "")) | dict(given or {})
     for key in labels:
-        if not _LABEL_KEY.fullmatch(key):
-            raise RelayError(f"the label {key[:128]!r} is not 1 to 128 letters, digits or ._/:-")
+        if not wire.LABEL_KEY.fullmatch(key):
+            raise RelayError(f"the label {key[:128]!r} is not {wire.LABEL_KEY_RULE}")
+    return _fit(labels)
+
+
+def _fit(labels: dict[str, str]) -> dict[str, str]:
     return {
-        key: str(value)[:LABEL_CHARS_MAX].encode(errors="replace").decode() for key, value in labels.items()
+        key: str(value)[: wire.LABEL_CHARS_MAX].encode(errors="replace").decode()
+        for key, value in labels.items()
     }
 
 
@@ -39,7 +46,7 @@ def _parse(text: str) -> dict[str, str]:
     labels = {}
     for pair in filter(str.strip, re.split(r"[,\n]", text)):
         key, equals, value = map(str.strip, pair.partition("="))
-        if not (equals and _LABEL_KEY.fullmatch(key)):
+        if not (equals and wire.LABEL_KEY.fullmatch(key)):
             raise RelayError(f"RELAY_LABELS: {pair.strip()!r} is not KEY=VALUE: write team=core,env=ci")
         labels[key] = value
     return labels

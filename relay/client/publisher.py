@@ -16,13 +16,14 @@ import msgspec
 from relay import wire
 from relay.client import naming
 from relay.client.address import Address
-from relay.client.async_sender import answer_to
 from relay.client.backlog import Backlog, note, settled
 from relay.client.errors import RelayError
 from relay.client.masking import Mask
-from relay.client.requests import Answer, Request
+from relay.client.requests import Answer
+from relay.client.sender import answer_to
 from relay.client.spool import Spool
-from relay.client.worker import Remainder, Worker
+from relay.client.worker import AwaitedRequest, Remainder, Worker
+from relay.dialects.table import DIALECTS, unknown_dialect
 
 CLOSE_SECONDS = 5.0
 
@@ -62,6 +63,7 @@ class BasePublisher:
         *,
         url: str | Address | None = None,
         harness: str = "python",
+        dialect: str | None = None,
         labels: Mapping[str, str] | None = None,
         directory: str | None = None,
         mask: Iterable[str | re.Pattern[str]] = (),
@@ -71,9 +73,12 @@ class BasePublisher:
         """Connects in the background. Raises `RelayError` for a wrong setting, not for an absent relay."""
         if run is not None and not wire.ID.fullmatch(run):
             raise RelayError(f"a run's id is {wire.ID_RULE}: {run[:128]!r} is not")
+        if dialect is not None and dialect not in DIALECTS:
+            raise RelayError(unknown_dialect(dialect))
         self.run = run or naming.new_id(harness)
         address, spool = Address.parse(url), Spool(spool_dir)
-        backlog = Backlog.new(spool, address, self.run, naming.run_labels(harness, directory, labels))
+        labels = naming.run_labels(harness, directory, labels)
+        backlog = Backlog.new(spool, address, self.run, labels, dialect or "")
         self._on_cancel = on_cancel
         self._cancellation: Future[wire.Cancelled] = Future()
         # So that no waiter can cancel it for the others.
@@ -112,7 +117,7 @@ class BasePublisher:
 
         Cancel the future to stop waiting.
         """
-        request = Request([as_line(event) for event in events])
+        request = AwaitedRequest([as_line(event) for event in events])
         if not self._worker.put_now(request):
             request.fail(self._worker.refusal)
         return request.future

@@ -1,12 +1,6 @@
 """A request for approval, and what comes of it."""
 
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
-from dataclasses import dataclass, field
-
-from relay import wire
-from relay.dialects import facts
-from relay.dialects.decoding import NotAnEvent, decode_lines
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -21,7 +15,7 @@ class Answer:
     how: str
     note: str = ""
     by: str = ""
-    scope: wire.Scope = "once"
+    scope: str = "once"
     approval: int | None = None
 
     def __bool__(self) -> bool:
@@ -32,33 +26,23 @@ class Answer:
         return self.approval is not None
 
 
-@dataclass
 class Request:
-    """`lines` end in the one that asks."""
+    """`lines` end in the one that asks. The first answer stands."""
 
-    lines: list[bytes]
-    future: Future[Answer] = field(default_factory=Future)
+    def __init__(self, lines: list[bytes]) -> None:
+        self.lines = lines
+        self.outcome: Answer | None = None
+
+    @property
+    def waiting(self) -> bool:
+        return self.outcome is None
 
     def answer(self, answer: Answer) -> None:
-        # The asker may withdraw at any moment.
-        with suppress(InvalidStateError):
-            self.future.set_result(answer)
+        if self.outcome is None:
+            self.outcome = answer
 
     def fail(self, note: str) -> None:
         self.answer(Answer(False, "failed", note))
-
-    def flaw(self) -> str | None:
-        """Why no decision could ever come. The relay says so too, but a lost connection loses its word."""
-        if not (self.lines and all(self.lines)):
-            return "the request is blank"
-        event = decode_lines(self.lines[-1:])[0]
-        if isinstance(event, NotAnEvent):
-            return str(event)
-        return (
-            None
-            if any(isinstance(fact, facts.Asked) for fact in event.facts())
-            else "the event is no request"
-        )
 
 
 class OpenRequests:
@@ -68,7 +52,7 @@ class OpenRequests:
         self._by_pos: dict[int, Request] = {}
 
     def add(self, pos: int, request: Request) -> None:
-        self._by_pos = {pos: other for pos, other in self._by_pos.items() if not other.future.done()}
+        self._by_pos = {pos: other for pos, other in self._by_pos.items() if other.waiting}
         self._by_pos[pos] = request
 
     def answer(self, pos: int, answer: Answer) -> None:
@@ -87,6 +71,6 @@ class OpenRequests:
 
     def renumber(self, gone: int) -> list[Request]:
         """The stream starts over without its first `gone` lines. Returns those that must be asked again."""
-        waiting = {pos: request for pos, request in self._by_pos.items() if not request.future.done()}
+        waiting = {pos: request for pos, request in self._by_pos.items() if request.waiting}
         self._by_pos = {pos - gone: r for pos, r in waiting.items() if pos - len(r.lines) >= gone}
         return [request for pos, request in waiting.items() if pos - gone not in self._by_pos]

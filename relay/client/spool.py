@@ -16,7 +16,8 @@ from relay import wire
 from relay.client.errors import RelayError
 from relay.units import Size
 
-VERSION = 1
+# Version 2 has `dialect`, without which an older client would have the lines misread.
+VERSION = 2
 BYTES_MAX = 256 << 20
 BLOCK_BYTES = 256 << 10
 # The header is padded, so that it can be rewritten in place.
@@ -49,6 +50,7 @@ class Header(msgspec.Struct, kw_only=True):
     last: list[str] = []
     # Bytes after the header that are no longer part of the stream.
     skip: int = 0
+    dialect: str = ""
 
 
 class _Version(msgspec.Struct):
@@ -186,7 +188,7 @@ def _read_header(path: str, descriptor: int) -> tuple[SpoolFile, Header] | None:
     with open(descriptor, "rb", closefd=False) as file:
         line = file.readline(BLOCK_BYTES)
     try:
-        if msgspec.json.decode(line, type=_Version).spool != VERSION:
+        if msgspec.json.decode(line, type=_Version).spool > VERSION:
             raise RelayError("a newer relay wrote it: upgrade this one")
         header = msgspec.json.decode(line, type=Header)
     except (msgspec.DecodeError, UnicodeDecodeError):

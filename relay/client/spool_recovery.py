@@ -8,7 +8,7 @@ from relay.client.address import Address
 from relay.client.backlog import Backlog, settled
 from relay.client.errors import Refused, RelayError
 from relay.client.spool import Spool
-from relay.client.sync_sender import Connection
+from relay.client.sync_sender import SyncSender
 
 STEP_SECONDS_MAX = 10.0
 
@@ -41,11 +41,11 @@ def send(backlog: Backlog, address: Address, deadline: float = float("inf")) -> 
         return min(deadline, time.monotonic() + STEP_SECONDS_MAX)
 
     closings = withdrawals(backlog)
-    with closing(Connection.open(address, backlog, step_deadline())) as connection:
-        backlog.append(*closings)
+    with closing(SyncSender(address, backlog)) as sender:
+        sender.connect(step_deadline())
+        sender.add(closings)
         while len(backlog):
-            connection.send_batch(step_deadline())
-            connection.heard.clear()
+            sender.step(step_deadline())
 
 
 def send_all(spool: Spool, address: Address, run: str | None = None, deadline: float = float("inf")) -> None:
@@ -60,10 +60,13 @@ def withdrawals(backlog: Backlog) -> list[bytes]:
     # Imported late: a hook seldom has leftovers, and never has time to spare.
     from relay.dialects import Event, facts
     from relay.dialects.decoding import decode_lines
+    from relay.dialects.table import DIALECTS
 
+    # A later version may have spooled a dialect that this one lacks.
+    dialect = backlog.dialect if backlog.dialect in DIALECTS else ""
     waiting: list[facts.Asked] = []
     for line in backlog.lines():
-        event = decode_lines([line])[0]
+        event = decode_lines([line], dialect)[0]
         for fact in event.facts() if isinstance(event, Event) else ():
             if isinstance(fact, facts.Asked):
                 waiting.append(fact)

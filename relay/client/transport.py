@@ -1,13 +1,12 @@
 """Opens WebSockets and makes HTTP requests, turning every failure into one of the client's errors."""
 
+import asyncio
 import http.client
 import logging
-import os
 import random
-import ssl
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
-from functools import cache
 from typing import TypeVar
 
 import msgspec
@@ -16,27 +15,27 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from relay import wire
 from relay.client.address import Address, Node, target
-from relay.client.errors import BUSY_STATUSES, Refused, RelayError, Unreachable
-from relay.text import one_line
-from relay.wire import Close
+from relay.client.errors import (
+    RelayError,
+    Unreachable,
+    explain_close,
+    explain_failure,
+    explain_status,
+    not_a_relay,
+)
+from relay.client.network import open_socket, tls_context
+from relay.threads import in_thread
 
 CONNECT_SECONDS_MAX = 5.0
 ANSWER_SECONDS_MAX = 30.0
 BACKOFF_SECONDS = (0.05, 3.0)
 PING_SECONDS = 5.0
-FINAL_CLOSES = (Close.REVOKED, Close.FORBIDDEN, Close.REPLACED, Close.INVALID)
 
 Answer = TypeVar("Answer")
 
 # Its debug output holds the token, and a harness may well log at that level.
 _quiet_log = logging.getLogger("relay.websockets")
 _quiet_log.setLevel(logging.CRITICAL)
-
-
-class _Connect(client.connect):
-    def process_redirect(self, exc: Exception) -> Exception | str:
-        """Never: the token would go along."""
-        return exc
 
 
 async def connect(
@@ -46,31 +45,41 @@ async def connect(
     failure = None
     for node in address.nodes:
         try:
-            socket = await _Connect(
-                node.url(path, query or {}),
-                additional_headers=address.headers,
-                ssl=_tls(address.ca_file) if node.secure else None,
-                proxy=None,
-                compression=None,
-                max_size=None,
-                open_timeout=timeout,
-                close_timeout=1,
-                ping_interval=PING_SECONDS,
-                # A viewer's pong waits behind all that it has not read. Alone, a node is worth a longer wait.
-                ping_timeout=None if path == "/v1/watch" else PING_SECONDS if address.nodes[1:] else 60,
-                logger=_quiet_log,
-            )
-        except InvalidStatus as error:
-            failure = _explain_status(node, error.response.status_code, bytes(error.response.body))
-        except (OSError, WebSocketException, EOFError) as error:
-            failure = _explain_failure(node, error)
-        else:
-            return socket
+            async with asyncio.timeout(timeout):
+                return await _connect(address, node, path, query or {}, time.monotonic() + timeout)
+        except RelayError as error:
+            failure = error
+        except (OSError, WebSocketException, EOFError, ValueError) as error:
+            if isinstance(answer := error.__cause__ or error, InvalidStatus):
+                failure = explain_status(node, answer.response.status_code, bytes(answer.response.body))
+            else:
+                failure = explain_failure(node, address.ca_file, error)
         if not isinstance(failure, Unreachable):
             break
         address.fail_over(node)
     assert failure is not None
     raise failure
+
+
+async def _connect(
+    address: Address, node: Node, path: str, query: dict[str, str], deadline: float
+) -> client.ClientConnection:
+    return await client.connect(
+        node.url(path, query),
+        ssl=tls_context(address.ca_file) if node.secure else None,
+        # Given a socket, websockets also follows no redirect, which the token would go along with.
+        sock=await in_thread(lambda: open_socket(node, deadline)),
+        additional_headers=address.headers,
+        proxy=None,
+        compression=None,
+        max_size=None,
+        open_timeout=None,
+        close_timeout=1,
+        ping_interval=PING_SECONDS,
+        # A viewer's pong waits behind all that it has not read. Alone, a node is worth a longer wait.
+        ping_timeout=None if path == "/v1/watch" else PING_SECONDS if address.nodes[1:] else 60,
+        logger=_quiet_log,
+    )
 
 
 async def receive(socket: client.ClientConnection) -> AsyncIterator[wire.Message | wire.Record]:
@@ -89,16 +98,13 @@ async def receive_lines(
                 if item := wire.decode_line(line):
                     yield item, line
     except ConnectionClosed as closed:
-        raise explain_close(closed) from None
+        raise explain_closed(closed) from None
     except (msgspec.DecodeError, ValueError):
-        raise RelayError("the server does not speak the relay's protocol: check --url or RELAY_URL") from None
+        raise not_a_relay() from None
 
 
-def explain_close(closed: ConnectionClosed) -> RelayError:
-    code, reason = (closed.rcvd.code, one_line(closed.rcvd.reason)) if closed.rcvd else (1006, "")
-    if code in FINAL_CLOSES:
-        return Refused(f"the relay closed the connection: {reason or code}", code)
-    return Unreachable(f"lost the connection to the relay{': ' if reason else ''}{reason}")
+def explain_closed(closed: ConnectionClosed) -> RelayError:
+    return explain_close(closed.rcvd.code, closed.rcvd.reason) if closed.rcvd else explain_close()
 
 
 def get(address: Address, path: str, query: dict[str, str], shape: type[Answer]) -> Answer:
@@ -114,9 +120,11 @@ def get(address: Address, path: str, query: dict[str, str], shape: type[Answer])
                     return answer
                 behind, failure = answer, Unreachable(f"the relay at {node} has lost its cluster")
             else:
-                failure = _explain_status(node, status, body)
+                failure = explain_status(node, status, body)
         except (OSError, http.client.HTTPException, msgspec.DecodeError) as error:
-            failure = _explain_failure(node, error)
+            failure = explain_failure(node, address.ca_file, error)
+        except Unreachable as error:
+            failure = error
         if not isinstance(failure, Unreachable):
             break
         address.fail_over(node)
@@ -136,50 +144,12 @@ def backoff() -> Iterator[float]:
 
 
 def _request(address: Address, node: Node, path: str) -> tuple[int, bool, bytes]:
-    connection = (
-        http.client.HTTPSConnection(
-            node.host, node.port, timeout=ANSWER_SECONDS_MAX, context=_tls(address.ca_file)
-        )
-        if node.secure
-        else http.client.HTTPConnection(node.host, node.port, timeout=ANSWER_SECONDS_MAX)
-    )
-    with closing(connection):
+    with closing(http.client.HTTPConnection(node.host, node.port)) as connection:
+        connection.sock = plain = open_socket(node, time.monotonic() + ANSWER_SECONDS_MAX)
+        plain.settimeout(ANSWER_SECONDS_MAX)
+        if node.secure:
+            connection.default_port = http.client.HTTPS_PORT
+            connection.sock = tls_context(address.ca_file).wrap_socket(plain, server_hostname=node.host)
         connection.request("GET", path, headers=address.headers)
         response = connection.getresponse()
         return response.status, wire.STALE_HEADER in response.headers, response.read()
-
-
-@cache
-def _tls(ca_file: str | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        raise RelayError(
-            f"cannot read CA certificates from {ca_file} ({error.strerror}): check RELAY_CA"
-        ) from None
-
-
-def _explain_status(node: Node, status: int, body: bytes) -> RelayError:
-    said = one_line(body.decode(errors="replace").strip(), 400)
-    if status >= 500 or status in BUSY_STATUSES:
-        return Unreachable(f"the relay at {node} is not available: {said if status == 503 else status}")
-    if status in (400, 401, 403) or said.startswith(("there is no run", "there is no approval")):
-        return Refused(said or f"the relay at {node} answered {status}", status)
-    return Refused(f"{node} answered {status}, so it is no relay: check --url or RELAY_URL", status)
-
-
-def _explain_failure(node: Node, error: Exception) -> RelayError:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        remedy = "for a private CA, set RELAY_CA to its certificate"
-        return Refused(f"the certificate of {node} is not trusted ({error.verify_message}): {remedy}", "tls")
-    if isinstance(error, TimeoutError):
-        cause = "no answer in time"
-    elif isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
-        cause = (
-            os.strerror(number)
-            if (number := error.errno or 0) > 0
-            else str(error.strerror or "no connection")
-        )
-    else:
-        cause = "its answer is not a relay's; is ws:// or wss:// right?"
-    return Unreachable(f"cannot reach a relay at {node} ({cause}): start one, or check --url or RELAY_URL")

@@ -2,7 +2,7 @@
 
 A stream is named after its first line. Its welcome says how many lines the relay has, with their CRC: if the
 file begins with just those, only the rest is sent, and otherwise the file takes the next stream of that name.
-So nothing is remembered between tries. After a lost connection the file is simply read again.
+So nothing is remembered between tries.
 """
 
 import asyncio
@@ -15,19 +15,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
-from websockets.asyncio.client import ClientConnection
-from websockets.exceptions import ConnectionClosed
 
 from relay import wire
 from relay.client import transport
 from relay.client.address import Address
+from relay.client.async_sender import AsyncSender
+from relay.client.backlog import Backlog, note
 from relay.client.errors import RelayError, Unreachable
+from relay.client.masking import Mask
+from relay.client.sender import IN_FLIGHT_BYTES_MAX, too_large
 from relay.client.source import Line, Replaced, Source
+from relay.client.spool import Header, Spool
 from relay.dialects.decoding import NotAnEvent, decode_lines
-from relay.dialects.relay import Note
 
 CONNECTIONS_MAX = 32
-UNACKNOWLEDGED_MAX = 50_000
 PATIENCE_SECONDS = 30
 # A pipe that pauses this long among lines that the relay might have is taken for a new producer.
 PIPE_PAUSE_SECONDS = 2
@@ -40,13 +41,34 @@ class Options:
     labels: dict[str, str] = field(default_factory=dict)
     history: bool = False
     follow: bool = False
+    dialect: str = ""
     on_rejected: Callable[[int, str], None] = lambda line, reason: None
     on_message: Callable[[wire.Message], None] = lambda message: None
     on_status: Callable[[str], None] = lambda text: None
 
 
-class _Mismatch(Exception):
-    """The relay has other lines under some stream's name."""
+class _ReadAgain(Exception):
+    """The relay has other lines under some stream's name than were thought."""
+
+
+class _FileBacklog(Backlog):
+    """It never spills and never starts over, since the file still has every line."""
+
+    def __init__(self, options: Options, run: str, stream: str) -> None:
+        header = Header(relay=[], run=run, stream=stream, labels=options.labels, dialect=options.dialect)
+        super().__init__(Spool(), header)
+        self._history = options.history
+        self.first_welcome: wire.Welcome | None = None
+
+    @property
+    def query(self) -> dict[str, str]:
+        return super().query | {"history": str(int(self._history))}
+
+    def resume(self, welcome: wire.Welcome) -> bool:
+        if (self.first_welcome and welcome.pos > self.end) or not super().resume(welcome):
+            raise _ReadAgain
+        self.first_welcome = self.first_welcome or welcome
+        return True
 
 
 class _Stream:
@@ -54,114 +76,104 @@ class _Stream:
 
     def __init__(self, upload: "Upload", run: str, id: str) -> None:
         self.run = run
-        self.id = id
         self.pos = 0
         self.mismatched = False
         self._upload = upload
-        self._crc32 = 0
-        self._welcome = wire.Welcome(run, id, 0, None, 0)
-        self._socket: ClientConnection | None = None
-        self._listening: asyncio.Task[None] | None = None
-        # The file's line numbers of what was sent and not yet acknowledged.
-        self._unacknowledged: deque[int] = deque()
+        self._backlog = _FileBacklog(upload.options, run, id)
+        self._sender = AsyncSender(upload.options.address, self._backlog, self._observe)
+        # Of the lines that the relay may have: as they are sent now, and as version 0.1 sent them.
+        self._crc32 = self._old_crc32 = 0
+        self._talking: asyncio.Task[None] | None = None
+        # The file's line numbers of what is in the backlog.
+        self._numbers: deque[int] = deque()
         self._progress = asyncio.Event()
 
     @property
     def behind(self) -> bool:
-        return self.pos < self._welcome.pos
+        return self.pos < self._backlog.end
 
     async def open(self) -> None:
-        options = self._upload.options
-        query = {"run": self.run, "stream": self.id, "history": str(int(options.history))}
-        query |= {f"label.{key}": value for key, value in options.labels.items()}
-        self._socket = await transport.connect(options.address, "/v1/publish", query)
-        self._progress.clear()
-        self._listening = asyncio.create_task(self._listen(self._socket))
-        await self._wait()
-        self.mismatched = self._welcome.pos < self.pos
+        self._talking = asyncio.create_task(self._stay_connected())
+        await self._wait_until(lambda: self._sender.welcomed)
 
     async def send(self, lines: list[Line]) -> None:
-        lines = [(number, self._fit(number, line)) for number, line in lines]
-        known = max(0, self._welcome.pos - self.pos)
+        known = max(0, self._backlog.end - self.pos)
         if old := lines[:known]:
-            stored = [line for _, line in old]
-            # The relay's word on these went to an earlier connection, or was lost with it.
-            for (number, _), event in zip(old, decode_lines(stored), strict=True):
-                if isinstance(event, NotAnEvent):
-                    self._upload.reject(number, str(event))
-            self._count(stored)
-            self.mismatched = not self.behind and self._crc32 != self._welcome.crc32
+            self._compare(old)
         if (new := lines[known:]) and not self.mismatched:
-            self._count([wire.as_stored(line) for _, line in new])
-            self._unacknowledged += (number for number, _ in new)
-            await self._write([line for _, line in new])
+            self.pos += len(new)
+            self._numbers += (number for number, _ in new)
+            self._sender.add([self._upload.mask.clean(line) for _, line in new])
             self._upload.sent += len(new)
-            await self.drain(UNACKNOWLEDGED_MAX)
+            await asyncio.sleep(0)
+            await self.drain(IN_FLIGHT_BYTES_MAX)
 
-    async def drain(self, leaving: int = 0) -> None:
-        self.check()
-        while len(self._unacknowledged) > leaving:
-            self._progress.clear()
-            await self._wait()
+    async def drain(self, leaving_bytes: int = 0) -> None:
+        await self._wait_until(lambda: self._backlog.memory_bytes <= leaving_bytes)
 
     def check(self) -> None:
-        if self._listening and self._listening.done():
-            self._listening.result()
+        if self._talking and self._talking.done():
+            self._talking.result()
 
     async def close(self) -> None:
-        listening, socket, self._listening, self._socket = self._listening, self._socket, None, None
-        if listening and socket:
-            listening.cancel()
-            with suppress(asyncio.CancelledError, RelayError):
-                await listening
-            await socket.close()
+        talking, self._talking = self._talking, None
+        if talking:
+            talking.cancel()
+            with suppress(asyncio.CancelledError, RelayError, _ReadAgain):
+                await talking
 
-    def _fit(self, number: int, line: bytes) -> bytes:
-        limit = self._welcome.frame_bytes_max or wire.FRAME_BYTES_MAX
-        if len(line) <= limit:
-            return line
-        reason = f"{len(line):,} bytes is more than the relay's limit of {limit:,}"
-        self._upload.reject(number, f"{reason}: a note was sent in its place")
-        return msgspec.json.encode(Note(f"a line was left out: {reason}"))
-
-    def _count(self, stored: list[bytes]) -> None:
-        self.pos += len(stored)
+    def _compare(self, lines: list[Line]) -> None:
+        """Take in lines that the relay already has, if this stream is this file's."""
+        stored, limit = [self._upload.mask.clean(line) for _, line in lines], self._sender.line_bytes_max
+        events = decode_lines(stored, self._backlog.dialect)
+        # The relay's word on these went to an earlier try.
+        for (number, _), line, event in zip(lines, stored, events, strict=True):
+            if len(line) > limit or isinstance(event, NotAnEvent):
+                self._upload.reject(number, too_large(line, limit) if len(line) > limit else str(event))
+        self.pos += len(lines)
         self._crc32 = wire.stream_crc32(stored, self._crc32)
+        old = [_as_once_sent(line, limit) for _, line in lines]
+        self._old_crc32 = wire.stream_crc32(old, self._old_crc32)
+        assert self._backlog.first_welcome is not None
+        matches = self._backlog.first_welcome.crc32 in (self._crc32, self._old_crc32)
+        self.mismatched = not (self.behind or matches)
 
-    async def _write(self, lines: list[bytes]) -> None:
-        assert self._socket is not None
-        frame = b"\n".join(lines)
-        if len(frame) > (self._welcome.frame_bytes_max or wire.FRAME_BYTES_MAX):
-            await self._write(lines[: len(lines) // 2])
-            await self._write(lines[len(lines) // 2 :])
-            return
-        try:
-            await self._socket.send(frame)
-        except ConnectionClosed as closed:
-            raise transport.explain_close(closed) from None
-
-    async def _wait(self) -> None:
-        await self._progress.wait()
+    async def _wait_until(self, condition: Callable[[], bool]) -> None:
         self.check()
+        while not condition():
+            self._progress.clear()
+            await self._progress.wait()
+            self.check()
 
-    async def _listen(self, socket: ClientConnection) -> None:
+    async def _stay_connected(self) -> None:
         try:
-            async for message in transport.receive(socket):
-                acknowledged = self.pos - len(self._unacknowledged)
-                if isinstance(message, wire.Welcome):
-                    self._welcome = message
-                    self._upload.connected()
-                    self._progress.set()
-                elif isinstance(message, wire.Ack):
-                    for _ in range(message.pos - acknowledged):
-                        self._unacknowledged.popleft()
-                    self._progress.set()
-                elif isinstance(message, wire.Rejected):
-                    self._upload.reject(self._unacknowledged[message.pos - acknowledged - 1], message.reason)
-                elif isinstance(message, wire.Message):
-                    self._upload.hear(self, message)
+            while True:
+                try:
+                    await self._sender.talk()
+                except Unreachable as error:
+                    await self._upload.wait_out(error)
         finally:
             self._progress.set()
+
+    def _observe(self, message: wire.Message) -> None:
+        if isinstance(message, wire.Welcome | wire.Ack):
+            # A relay that welcomes and then stores nothing is as good as away.
+            if len(self._numbers) > len(self._backlog) or not self._numbers:
+                self._upload.connected()
+            while len(self._numbers) > len(self._backlog):
+                self._numbers.popleft()
+            self._progress.set()
+        elif not isinstance(message, wire.Rejected):
+            self._upload.hear(self, message)
+        elif message.pos > self._backlog.acknowledged:
+            self._upload.reject(self._numbers[message.pos - self._backlog.acknowledged - 1], message.reason)
+
+
+def _as_once_sent(line: bytes, limit: int) -> bytes:
+    """Version 0.1 masked nothing, and named the limit in its stand-in."""
+    if len(line) <= limit:
+        return wire.as_stored(line)
+    return note(f"a line was left out: {len(line):,} bytes is more than the relay's limit of {limit:,}")
 
 
 class _Session(msgspec.Struct):
@@ -175,6 +187,7 @@ class Upload:
     def __init__(self, source: Source, options: Options) -> None:
         self.source = source
         self.options = options
+        self.mask = Mask(options.address.token)
         self.sent = 0
         self.rejected: set[int] = set()
         self.streams: dict[str, _Stream] = {}
@@ -192,13 +205,11 @@ class Upload:
         while True:
             try:
                 return await self._read_through()
-            except _Mismatch:
+            except _ReadAgain:
                 self._tries.update(run for run, stream in self.streams.items() if stream.mismatched)
             except Replaced:
                 self._tries.clear()
                 self.rejected.clear()
-            except Unreachable as error:
-                await self._wait_out(error)
 
     def connected(self) -> None:
         if self._away_since:
@@ -224,7 +235,7 @@ class Upload:
                 self._heard.add(key)
                 self.options.on_message(message)
 
-    async def _wait_out(self, error: Unreachable) -> None:
+    async def wait_out(self, error: Unreachable) -> None:
         if self._away_since is None:
             self._away_since = time.monotonic()
             if self.options.follow or self._connected_at:
@@ -277,7 +288,7 @@ class Upload:
         for stream in self.streams.values():
             stream.mismatched |= stream.behind and not cut_short
         if any(stream.mismatched for stream in self.streams.values()):
-            raise _Mismatch
+            raise _ReadAgain
 
     async def _route(self, lines: list[Line]) -> None:
         by_run: dict[str, list[Line]] = {}
@@ -292,7 +303,7 @@ class Upload:
                 await self._use(stream)
                 await stream.send(its_lines)
             if stream.mismatched and (self.options.run or self.source.is_pipe):
-                raise _Mismatch
+                raise _ReadAgain
         for stream in self._open.values():
             stream.check()
         self._pass_on()

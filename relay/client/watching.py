@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Collection
-from contextlib import aclosing
+from typing import TypeVar
 
 from relay import wire
 from relay.client import transport
 from relay.client.address import Address
 from relay.client.errors import Refused, Unreachable
 
+Item = TypeVar("Item")
 
-async def watch(
+
+def watch(
     url: str | Address | None = None,
     *,
     after: int | None = None,
@@ -25,23 +27,33 @@ async def watch(
     Without `follow` it ends at the journal's head. With it, only the first connection may fail: later ones
     are tried for ever, and `on_status` hears of that. If the journal is then another one, it starts over.
     """
-    async with aclosing(
-        watch_lines(Address.parse(url), after, run, types, kinds, follow, on_status)
-    ) as items:
-        async for item, _ in items:
-            yield item
+    return _watch(url, after, run, types, kinds, follow, on_status, lambda item, line: item)
 
 
-async def watch_lines(
+def watch_lines(
     address: Address,
+    after: int | None,
+    run: str | None,
+    types: Collection[str] = (),
+    follow: bool = False,
+    on_status: Callable[[str], None] = lambda _: None,
+) -> AsyncGenerator[tuple[wire.Record | wire.Gap, bytes], None]:
+    """The same, with the line that each came in: it has the fields that this version does not know."""
+    return _watch(address, after, run, types, (), follow, on_status, lambda item, line: (item, line))
+
+
+async def _watch(
+    url: str | Address | None,
     after: int | None,
     run: str | None,
     types: Collection[str],
     kinds: Collection[str],
     follow: bool,
     on_status: Callable[[str], None],
-) -> AsyncGenerator[tuple[wire.Record | wire.Gap, bytes], None]:
-    """The same, with the line that each came in: it has the fields that this version does not know."""
+    shape: Callable[[wire.Record | wire.Gap, bytes], Item],
+) -> AsyncGenerator[Item, None]:
+    """One generator for both: asyncio logs a traceback at exit if one that was left open closes another."""
+    address = Address.parse(url)
     query = {"type": ",".join(types), "kind": ",".join(kinds), "follow": str(int(follow))}
     query |= {} if run is None else {"run": run}
     journal, waits, away = None, transport.backoff(), False
@@ -53,10 +65,10 @@ async def watch_lines(
                     match item:
                         case wire.Record():
                             after = item.seq
-                            yield item, line
+                            yield shape(item, line)
                         case wire.Gap():
                             after = item.last
-                            yield item, line
+                            yield shape(item, line)
                         case wire.Hello():
                             # A node of a cluster may lag a little, so with several a low head means nothing.
                             went_back = item.head < (after or 0) and not address.nodes[1:]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from relay import wire
-from relay.client import spool_recovery, threads, transport
+from relay.client import spool_recovery, transport
 from relay.client.address import Address
 from relay.client.async_sender import GOODBYE_SECONDS_MAX, AsyncSender
 from relay.client.backlog import Backlog, note, stand_in
@@ -19,6 +19,10 @@ from relay.client.errors import RelayError, Unreachable
 from relay.client.masking import Mask
 from relay.client.requests import Answer, Request
 from relay.client.spool import Spool
+from relay.dialects import facts
+from relay.dialects.decoding import NotAnEvent, decode_lines
+from relay.text import one_line
+from relay.threads import in_thread
 
 MEMORY_BYTES_MAX = 64 << 20
 SPILL_BYTES = 8 << 20
@@ -28,6 +32,7 @@ STALL_SECONDS = 0.5
 TICK_SECONDS = 0.005
 IDLE_TICK_SECONDS = 0.05
 IDLE_TICKS = 20
+REJECTIONS_LOGGED_MAX = 10
 
 log = logging.getLogger("relay")
 
@@ -41,6 +46,22 @@ class Remainder:
 
     def __bool__(self) -> bool:
         return bool(self.spooled or self.lost)
+
+
+class AwaitedRequest(Request):
+    """One that another thread waits for. It withdraws by cancelling the future."""
+
+    def __init__(self, lines: list[bytes]) -> None:
+        super().__init__(lines)
+        self.future: Future[Answer] = Future()
+
+    @property
+    def waiting(self) -> bool:
+        return not self.future.done()
+
+    def answer(self, answer: Answer) -> None:
+        with suppress(InvalidStateError):
+            self.future.set_result(answer)
 
 
 class Worker:
@@ -59,7 +80,7 @@ class Worker:
         self._spool = spool
         self._backlog = backlog
         self._mask = mask
-        self._sender = AsyncSender(address, backlog, self._progressed, self._cancelled)
+        self._sender = AsyncSender(address, backlog, self._observe)
         self._on_cancel = on_cancel
         # Shared with the agent's threads. Re-entrant, because a signal handler may publish.
         self._lock = threading.RLock()
@@ -71,6 +92,7 @@ class Worker:
         self._warned = False
         # This thread's own.
         self._lost = 0
+        self._rejections = 0
         self._away = False
         self._waits = transport.backoff()
         self._idle_ticks = 0
@@ -79,7 +101,7 @@ class Worker:
         self._flushes: list[tuple[int, Future[bool]]] = []
         self._sweep: asyncio.Future[None] | None = None
         self._hurry = asyncio.Event()
-        self._loop = threads.Loop()
+        self._loop = asyncio.SelectorEventLoop()
         self._closing: asyncio.Future[float] = self._loop.create_future()
         threading.Thread(target=self._work, name="relay publisher", daemon=True).start()
 
@@ -195,13 +217,22 @@ class Worker:
     def _ask(self, request: Request) -> None:
         request.lines = [self._mask.clean(line) for line in request.lines]
         self._sender.add(list(filter(None, request.lines)), request)
-        if flaw := str(self.error or "") or request.flaw():
+        if flaw := str(self.error or "") or _flaw(request, self._backlog.dialect):
             request.fail(flaw)
 
-    def _cancelled(self, cancel: wire.Cancelled) -> None:
-        self._on_cancel(cancel)
-        # The link is about to deny its requests. Those that were just handed over are among them.
-        self._tick()
+    def _observe(self, message: wire.Message) -> None:
+        match message:
+            case wire.Ack() | wire.Welcome():
+                self._progressed()
+            case wire.Cancelled():
+                self._on_cancel(message)
+                # The sender is about to deny its requests. Those that were just handed over are among them.
+                self._tick()
+            case wire.Rejected(pos, reason):
+                self._rejections += 1
+                if self._rejections <= REJECTIONS_LOGGED_MAX:
+                    run = self._backlog.run
+                    log.warning("relay: event %d of run %s was not accepted: %s", pos, run, one_line(reason))
 
     def _confess(self) -> None:
         """Once there is room again, say in the run that events were dropped."""
@@ -277,4 +308,14 @@ class Worker:
                 if run and isinstance(error, Unreachable):
                     raise
 
-        return threads.detach(send, instead=lambda: None)
+        return in_thread(send, instead=lambda: None)
+
+
+def _flaw(request: Request, dialect: str) -> str | None:
+    """Why no decision could ever come. The relay cannot say so of a line that is a sound event."""
+    if not (request.lines and all(request.lines)):
+        return "the request is blank"
+    event = decode_lines(request.lines[-1:], dialect)[0]
+    if isinstance(event, NotAnEvent):
+        return str(event)
+    return None if any(isinstance(fact, facts.Asked) for fact in event.facts()) else "the event is no request"

@@ -10,8 +10,10 @@ import ssl
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import nats.errors
 from msgspec import Struct
@@ -19,6 +21,8 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
+
+from relay.library_internals import is_nats_login_refusal
 
 CONNECT_SECONDS_MAX = 1
 # Short while looking for a leader, since a request made during an election is never answered.
@@ -29,6 +33,7 @@ REPLICA_SILENCE_SECONDS = 4
 REPLICAS = 3
 MESSAGE_BYTES_MAX = 1 << 20
 _NOT_CLUSTERED = 10074
+_NEEDS_MAX_BYTES = 10113
 
 # It reports each failure with a traceback, and the outage is reported once anyway.
 logging.getLogger("nats").setLevel(logging.CRITICAL)
@@ -67,13 +72,27 @@ def _as_outage() -> Iterator[None]:
     except (TimeoutError, nats.errors.NoRespondersError, nats.js.errors.NoStreamResponseError):
         raise Outage("no quorum: JetStream does not answer") from None
     except APIError as error:
-        raise Outage(f"no quorum: {error.description or 'JetStream does not answer'}") from None
+        lead = "no quorum" if error.code == HTTPStatus.SERVICE_UNAVAILABLE else "JetStream refuses"
+        raise Outage(f"{lead}: {error.description or 'JetStream does not answer'}") from None
     except (nats.errors.Error, OSError) as error:
-        raise Outage(f"no quorum: cannot use NATS ({str(error) or type(error).__name__})") from None
+        raise Outage(_explain(error)) from None
     finally:
         # nats-py drops a cancellation that comes together with an answer, and the task would never end.
         if task.cancelling() > cancellations:
             raise asyncio.CancelledError
+
+
+def _explain(error: Exception) -> str:
+    said = str(error) or type(error).__name__
+    if isinstance(error, nats.errors.AuthorizationError) or is_nats_login_refusal(error):
+        return (
+            f"NATS refuses this relay's login ({said}): check the password in --nats, or --nats-credentials"
+        )
+    if isinstance(
+        error, ssl.SSLError | nats.errors.SecureConnWantedError | nats.errors.SecureConnRequiredError
+    ):
+        return f"TLS with NATS failed ({said}): check tls:// in --nats, and --nats-ca"
+    return f"no quorum: cannot use NATS ({said})"
 
 
 class Link:
@@ -96,6 +115,14 @@ class Link:
 
         failure: list[Exception] = []
         options: dict[str, Any] = {"tls": self._target.tls, "user_credentials": self._target.credentials}
+        # nats-py would send what the URL holds as it is spelled there.
+        if (parts := urlsplit(url)).username and not self._target.credentials:
+            name = unquote(parts.username)
+            options |= (
+                {"token": name}
+                if parts.password is None
+                else {"user": name, "password": unquote(parts.password)}
+            )
         with _as_outage():
             try:
                 await self._client.connect(
@@ -194,13 +221,22 @@ class Link:
             await self._hasty.stream_info(config.name or "")
             return True
         if create:
-            try:
-                await self._stream.add_stream(config, num_replicas=REPLICAS)
-            except APIError as error:
-                if error.err_code != _NOT_CLUSTERED:
-                    raise
-                await self._stream.add_stream(config, num_replicas=1)
+            await self._create(replace(config, num_replicas=REPLICAS))
         return create
+
+    async def _create(self, config: api.StreamConfig) -> None:
+        try:
+            await self._stream.add_stream(config)
+        except APIError as error:
+            if error.err_code == _NOT_CLUSTERED and config.num_replicas != 1:
+                await self._create(replace(config, num_replicas=1))
+            elif error.err_code == _NEEDS_MAX_BYTES and not config.max_bytes:
+                # Once it is full, it must refuse a snapshot, and not drop the tokens.
+                await self._create(
+                    replace(config, max_bytes=self._target.stream_bytes, discard=api.DiscardPolicy.NEW)
+                )
+            else:
+                raise
 
     def _subject(self, suffix: str) -> str:
         return f"relay.{self._target.name}.{suffix}"

@@ -12,7 +12,8 @@ from relay.cluster.link import Extent, Link, Outage
 from relay.core.commands import Command
 from relay.journal.disk import JournalError
 
-VERSION = 1
+# Raised whenever an older node would apply a command differently, so that it stops instead.
+VERSION = 2
 ENVELOPE_BYTES = 4096
 FETCHES_AT_ONCE = 16
 HEARD_MAX = 64

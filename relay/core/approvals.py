@@ -99,9 +99,18 @@ class Approvals:
         ]
 
     def _create(self, stream: Stream, pos: int, dialect: str, call: Asked, state: ApprovalState) -> Approval:
-        run, seq = self._run, self._seq
         approval = Approval(
-            seq, self._at, run.id, stream.id, stream.number, pos, dialect, call, state, seq, run.history
+            number=self._seq,
+            at=self._at,
+            run=self._run.id,
+            stream=stream.id,
+            stream_number=stream.number,
+            pos=pos,
+            dialect=dialect,
+            call=call,
+            state=state,
+            last_seq=self._seq,
+            history=self._run.history,
         )
         self._touch(approval)
         return approval

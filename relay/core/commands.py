@@ -46,6 +46,8 @@ class Publish(Struct, tag=True):
     run_seq: int = 0
     # If set, the lines apply only just there: not twice, not out of turn, and not after a newer connection.
     only_at: Place | None = None
+    # As the stream declared it. Empty where it did not, and each line's is guessed.
+    dialect: str = ""
 
 
 class Decide(Struct, tag=True):

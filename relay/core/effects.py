@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct, field
 
-from relay.core.model import Approval
+from relay.core.model import Approval, Run
 from relay.core.usage import NOTHING
 from relay.dialects.facts import Usage
 from relay.wire import Message
@@ -24,7 +24,7 @@ class Effects(Struct):
     records: list[bytes] = []
     outgoing: list[Outgoing] = []
     # What changed. These are the live objects, which later commands may change again.
-    runs: set[str] = set()
+    runs: dict[str, Run] = {}
     approvals: dict[int, Approval] = {}
     # Requests that began to wait. Imported ones never do.
     asked: list[Approval] = []

@@ -3,10 +3,9 @@
 from collections.abc import Container, Iterable, Mapping
 from typing import Protocol
 
-import msgspec
 from msgspec import Struct
 
-from relay.core.model import Approval, Run, Stream
+from relay.core.model import Approval, Entity, Run, Stream
 
 # Records of one run that lie closer than this share a span: reading past a few others costs less than a seek.
 SPAN_GAP_MAX = 256
@@ -20,31 +19,20 @@ class Archive(Protocol):
     def approval(self, number: int) -> Approval | None: ...
 
 
+class NoArchive:
+    """For state that is held in memory alone."""
+
+    def run(self, id: str) -> None: ...
+    def stream(self, run_number: int, id: str) -> None: ...
+    def approval(self, number: int) -> None: ...
+
+
 class Changes(Struct):
-    """Rows for the archive, each ending in its entity's JSON as it was when they were taken."""
+    """What the archive lacks. These are the live objects: encode them before the next command is applied."""
 
-    horizon: int
-    runs: list[tuple[str, int, str, bool, int, str]]
-    streams: list[tuple[int, str, str]]
-    approvals: list[tuple[int, str, str, bool, int, str]]
+    entities: list[Entity] = []
     # Per run, where its new records lie: first and last seq by turns.
-    spans: dict[str, list[int]]
-
-    @classmethod
-    def of(
-        cls, horizon: int, runs: Iterable[Run], streams: Iterable[Stream], approvals: Iterable[Approval]
-    ) -> "Changes":
-        return cls(
-            horizon,
-            [(r.id, r.number, r.started_at, r.ended, r.last_seq, _json(r)) for r in runs],
-            [(s.run_number, s.id, _json(s)) for s in streams],
-            [(a.number, a.run, str(a.state), a.granted, a.last_seq, _json(a)) for a in approvals],
-            {},
-        )
-
-
-def _json(entity: Struct) -> str:
-    return msgspec.json.encode(entity).decode()
+    spans: dict[str, list[int]] = {}
 
 
 class Entities:
@@ -103,14 +91,15 @@ class Entities:
         self._changed_approvals.add(approval.number)
 
     def take_changes(self) -> Changes:
-        changes = Changes.of(
-            self.horizon,
-            map(self.runs.__getitem__, self.spans),
-            map(self.streams.__getitem__, self._changed_streams),
-            map(self.approvals.__getitem__, self._changed_approvals),
+        changes = Changes(
+            [
+                *map(self.runs.__getitem__, self.spans),
+                *map(self.streams.__getitem__, self._changed_streams),
+                *map(self.approvals.__getitem__, self._changed_approvals),
+            ],
+            self.spans,
         )
-        changes.spans = self.spans_taken = self.spans
-        self.spans = {}
+        self.spans_taken, self.spans = self.spans, {}
         self._changed_streams, self._changed_approvals = set(), set()
         return changes
 

@@ -36,10 +36,21 @@ class Ledger:
     def enter(self, record: wire.Record) -> None:
         """Take in the next record. Those before it may be missing, where the journal is damaged."""
         self.head = record.seq
-        if isinstance(record, wire.RetentionRecord):
-            self.entities.horizon = record.first
-            return
-        run = self.entities.run(record.run) or Run(record.run, record.seq, "", record.at, record.at, 0)
+        if record.run:
+            self._enter_for_run(record)
+        else:
+            self._enter_for_relay(record)
+
+    def _enter_for_relay(self, record: wire.Record) -> None:
+        """A record that concerns the whole relay. It makes no run, even if its kind is unknown."""
+        match record:
+            case wire.RetentionRecord():
+                self.entities.horizon = record.first
+
+    def _enter_for_run(self, record: wire.Record) -> None:
+        run = self.entities.run(record.run) or Run(
+            id=record.run, number=record.seq, owner="", started_at=record.at, last_at=record.at, last_seq=0
+        )
         self.touch(run, record.seq)
         match record:
             case wire.RunRecord():
@@ -72,7 +83,7 @@ class Ledger:
 
     def touch(self, run: Run, first: int) -> None:
         self.entities.touch_run(run, first, self.head)
-        self.effects.runs.add(run.id)
+        self.effects.runs[run.id] = run
 
     def stream(self, run: Run, id: str, seq: int, at: str) -> Stream:
         stream = self.entities.stream(run, id) or Stream(run.number, id, seq, at)
@@ -86,7 +97,8 @@ class Ledger:
     ) -> None:
         """Needed only for an event that has facts, is imported, or follows the run's end."""
         if run.history and not run.live:
-            at = _date(run, event, at)
+            at = run.last_at = date_imported(event, at) or run.last_at
+            run.started_at = min(run.started_at, at)
         if run.history and run.live:
             # An old file does not say whether the run that it joins is going on now.
             known = tuple(fact for fact in known if not isinstance(fact, facts.Started | facts.Ended))
@@ -177,9 +189,8 @@ def _end(run: Run, seq: int, at: str, fact: facts.Ended) -> None:
     run.outcome, run.failed = fact.outcome and fact.outcome[_WORDS], fact.failed
 
 
-def _date(run: Run, event: Event, at: str) -> str:
-    """Date an imported run by the event's own time, or else by that of the event before."""
+def date_imported(event: Event, imported_at: str) -> str | None:
+    """When an imported event happened by its own word, if it has a usable one. Never after its import."""
     with suppress(ValueError, OverflowError, OSError):
-        run.last_at = min(at, to_instant(to_seconds(event.timestamp() or "")))
-    run.started_at = min(run.started_at, run.last_at)
-    return run.last_at
+        return min(imported_at, to_instant(to_seconds(event.timestamp() or "")))
+    return None

@@ -8,8 +8,9 @@ from relay.core.commands import Command
 from relay.core.ledger import Ledger
 from relay.core.model import Approval, ApprovalState, Run, Stream
 from relay.dialects.base import Event
-from relay.dialects.decoding import EVENTS, NotAnEvent, decode_lines
+from relay.dialects.decoding import NotAnEvent, decode_lines
 from relay.dialects.facts import Asked
+from relay.dialects.table import EVENTS
 from relay.units import to_seconds
 from relay.wire import Error, Message, Ok
 
@@ -125,7 +126,7 @@ class Machine(Ledger):
         template = f'{{"seq":%d,{shared},"pos":%d%b%b}}\n'.encode()
         seq, pos = self.head, stream.pos
         replies: list[Message] = []
-        records, events = effects.records, decode_lines(lines, command.nesting_max)
+        records, events = effects.records, decode_lines(lines, command.dialect, command.nesting_max)
         for event, line in zip(events, lines):  # noqa: B905 (the keyword costs more than a line does)
             seq += 1
             pos += 1

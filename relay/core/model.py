@@ -121,3 +121,7 @@ class Run(Struct, omit_defaults=True):
     @property
     def ended(self) -> bool:
         return self.ended_at is not None
+
+
+# Each has a table in `relay.journal.tables`.
+Entity = Run | Stream | Approval

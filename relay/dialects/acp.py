@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from relay.dialects import facts
 from relay.dialects.base import Entry, Event, Role, describe_call
+from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
 
 RequestId = int | float | str | None
@@ -219,7 +220,9 @@ _PLAIN = (
     "$/cancel_request",
 )
 
-EVENTS: tuple[type[Event], ...] = (
+DIALECT = Dialect(
+    "acp",
     *(Prompt, Update, RequestPermission, Cancel, Response),
     *(type(name, (AcpEvent,), {}, tag=name) for name in _PLAIN),
+    untagged=Response,
 )

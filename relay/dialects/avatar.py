@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from relay.dialects.base import Entry, Event, describe_call, describe_verdict
+from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Asked, Called, Ended, Fact, Settled, Spent, Started, Usage
 
 UNGRANTABLE_TOOLS = frozenset({"alter_verification", "switch_to_editing"})
@@ -329,4 +330,4 @@ class StreamingFallback(AvatarEvent, tag="streaming_fallback"):
         return f"stopped streaming: {self.reason}"
 
 
-EVENTS: tuple[type[Event], ...] = tuple(AvatarEvent.__subclasses__())
+DIALECT = Dialect("avatar", *AvatarEvent.__subclasses__())

@@ -7,6 +7,7 @@ import msgspec
 
 from relay.dialects import facts
 from relay.dialects.base import Entry, Event, describe_call
+from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
 
 # These ask for an answer in words, which an allow cannot carry.
@@ -230,7 +231,8 @@ _PLAIN = (
     *("Elicitation", "ElicitationResult"),
 )
 
-EVENTS: tuple[type[Event], ...] = (
+DIALECT = Dialect(
+    "claude-code",
     *(SessionStart, UserPromptSubmit, PreToolUse, PermissionRequest, PostToolUse, PostToolUseFailure),
     *(Notification, Stop, StopFailure, SubagentStart, SubagentStop, SessionEnd),
     *(type(name, (HookEvent,), {}, tag=name) for name in _PLAIN),

@@ -1,88 +1,163 @@
-"""Recognises a line's dialect and decodes it, or says why the line is no event."""
+"""Decodes a stream's lines as its dialect, or says why a line is no event."""
 
 import operator
-import re
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import cache, reduce
 from itertools import accumulate
 from typing import Any
 
 import msgspec
 
-from relay.dialects import acp, avatar, claude_code, relay, speccoder
 from relay.dialects.base import Event, Other
+from relay.dialects.dialect import Dialect, by_tag
+from relay.dialects.rejections import explain_malformed, explain_misfit, explain_not_object
+from relay.dialects.table import DIALECTS, GUESSED, OTHER, RELAY, unknown_dialect
 from relay.wire import EventRecord, as_stored
 
 NESTING_MAX = 200
 TYPE_CHARS_MAX = 128
 
-EVENTS = (*avatar.EVENTS, *speccoder.EVENTS, *acp.EVENTS, *claude_code.EVENTS, *relay.EVENTS)
+Decoder = Callable[[bytes], Event]
 
 
 class NotAnEvent(ValueError):
     """The message names the cause, and the field if there is one."""
 
 
-class _Marks(msgspec.Struct):
-    """The fields by which dialects are told apart."""
-
-    type: Any = None
-    event: Any = None
-    v: Any = None
-    ts: Any = None
-    hook_event_name: Any = None
-    jsonrpc: Any = None
-    method: Any = None
+# The fields by which events are told apart.
+_MARKS = dict.fromkeys(("v", "ts", "jsonrpc", *(field for d in DIALECTS.values() for field in d.kinds)))
+_decode_marks: Callable[[bytes], Any] = msgspec.json.Decoder(
+    msgspec.defstruct("_Marks", [(field, Any, None) for field in _MARKS]), float_hook=float
+).decode
 
 
-def _decoder(kinds: Iterable[type[Event]]) -> Callable[[bytes], Event]:
+@cache
+def _decoder(*kinds: type[Event]) -> Decoder:
     # The hook lets a number such as 1e999 through, which is valid JSON.
     return msgspec.json.Decoder(reduce(operator.or_, kinds), float_hook=float).decode
 
 
-def _tagged_by(field: str) -> dict[object, type[Event]]:
-    return {kind.__struct_config__.tag: kind for kind in EVENTS if kind.__struct_config__.tag_field == field}
+class _Reading:
+    """How the lines of a stream that declares no dialect are read: each by the first mark that it has."""
+
+    def __init__(self, dialects: Iterable[Dialect] = GUESSED) -> None:
+        dialects = (RELAY, *dialects)
+        self._kinds = by_tag(kind for dialect in dialects for kind in dialect.events)
+        self._untagged = next((dialect.untagged for dialect in dialects if dialect.untagged), None)
+
+    def first_try(self) -> Decoder:
+        """One decoder call that reads a usual line. Where it raises, `recognise` has the last word."""
+        return _decoder(*self._kinds["type"].values())
+
+    def recognise(self, line: bytes) -> Event:
+        marks = _decode_marks(line)
+        if not (kind := self._kind_of(marks)):
+            return _other(marks)
+        try:
+            return _decoder(kind)(line)
+        except msgspec.ValidationError as error:
+            raise NotAnEvent(explain_misfit(str(kind.__struct_config__.tag), error)) from None
+
+    def _kind_of(self, marks: Any) -> type[Event] | None:
+        return self._tagged(marks, _telling_field(marks))
+
+    def _tagged(self, marks: Any, field: str) -> type[Event] | None:
+        tag = getattr(marks, field)
+        if tag is None and field == "method" and marks.jsonrpc is not None:
+            return self._untagged
+        kind = self._kinds[field].get(tag) if isinstance(tag, str) else None
+        return None if kind and marks.v is None and _needs_version(kind) else kind
 
 
-_BY_TYPE = _tagged_by("type")
-_BY_EVENT = _tagged_by("event")
-_BY_HOOK = _tagged_by("hook_event_name")
-_BY_METHOD = _tagged_by("method")
-_NEEDS_ENVELOPE = {
-    tag
-    for tag, kind in _BY_TYPE.items()
-    if any(field.name == "v" and field.required for field in msgspec.structs.fields(kind))
-}
-_decode_by_type = _decoder(_BY_TYPE.values())
-_decode_by_event = _decoder(_BY_EVENT.values())
-_decode_by_hook = _decoder(_BY_HOOK.values())
-_decode_by_method = _decoder(_BY_METHOD.values())
-_decode_response = _decoder([acp.Response])
-_decode_marks = msgspec.json.Decoder(_Marks, float_hook=float).decode
+class _Declared(_Reading):
+    """A line is of this dialect or of the relay's own, and otherwise it is `other`."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__([dialect])
+        self._dialect = dialect
+
+    def first_try(self) -> Decoder:
+        fields = list(self._dialect.kinds)
+        if fields == ["type"]:
+            return super().first_try()
+        decoders = {field: _decoder(*kinds.values()) for field, kinds in self._kinds.items()}
+        # Searching the bytes costs far less than a call that fails. A wrong guess only costs that call.
+        clues = [(b'"relay.', decoders["type"])]
+        clues += [(f'"{field}"'.encode(), decoders[field]) for field in fields]
+        untagged = _decoder(self._untagged) if self._untagged else None
+
+        def decode_line(line: bytes) -> Event:
+            for clue, decoder in clues:
+                if clue in line:
+                    return decoder(line)
+            return untagged(line) if untagged and line.startswith(b'{"jsonrpc"') else self.recognise(line)
+
+        return decode_line
+
+    def recognise(self, line: bytes) -> Event:
+        try:
+            return super().recognise(line)
+        except NotAnEvent:
+            if self._dialect is OTHER:
+                return _other(_decode_marks(line))
+            raise
+
+    def _kind_of(self, marks: Any) -> type[Event] | None:
+        return next(filter(None, (self._tagged(marks, field) for field in self._kinds)), None)
 
 
-def decode(line: bytes | str) -> Event:
+def _telling_field(marks: Any) -> str:
+    for field in ("type", "hook_event_name"):
+        if isinstance(getattr(marks, field), str):
+            return field
+    return "event" if marks.jsonrpc is None else "method"
+
+
+@cache
+def _needs_version(kind: type[Event]) -> bool:
+    """A type with an everyday name, such as `usage`, is its dialect's only beside the envelope's `v`."""
+    return any(field.name == "v" and field.required for field in msgspec.structs.fields(kind))
+
+
+def _other(marks: Any) -> Other:
+    name = getattr(marks, _telling_field(marks))
+    return Other(
+        name=name[:TYPE_CHARS_MAX] if isinstance(name, str) else "",
+        ts=marks.ts if isinstance(marks.ts, str) else None,
+    )
+
+
+# Made at import, so that a tag that is used twice is refused there. The empty name is for no declaration.
+_READINGS = {"": _Reading()} | {name: _Declared(dialect) for name, dialect in DIALECTS.items()}
+_first_try = cache(lambda dialect: _READINGS[dialect].first_try())
+
+
+def decode(line: bytes | str, dialect: str | None = None) -> Event:
     """The event that a line holds. Raises `NotAnEvent` for a line that the daemon would reject."""
-    event = decode_lines([line.encode() if isinstance(line, str) else line])[0]
+    if dialect is not None and dialect not in DIALECTS:
+        raise ValueError(unknown_dialect(dialect))
+    event = decode_lines([line.encode() if isinstance(line, str) else line], dialect or "")[0]
     if isinstance(event, NotAnEvent):
         raise event
     return event
 
 
-def decode_lines(lines: list[bytes], nesting_max: int = NESTING_MAX) -> list[Event | NotAnEvent]:
+def decode_lines(
+    lines: list[bytes], dialect: str = "", nesting_max: int = NESTING_MAX
+) -> list[Event | NotAnEvent]:
     """Decode each line, and bring `lines` into their stored form in place."""
     events: list[Event | NotAnEvent] = []
-    shallow_bytes = 2 * nesting_max
+    decode_line, shallow_bytes = _first_try(dialect), 2 * nesting_max
     for line in lines:
         event: Event | NotAnEvent
         try:
             # msgspec does not check the UTF-8 of fields that it skips.
             if not line.isascii():
                 line.decode()
-            event = _decode_by_type(line)
+            event = decode_line(line)
         except (ValueError, msgspec.DecodeError, RecursionError):
             stored = lines[len(events)] = as_stored(line)
-            event = _recognise(line, stored, nesting_max)
+            event = _look_closer(line, stored, _READINGS[dialect], nesting_max)
         if len(line) > shallow_bytes and isinstance(event, Event) and _nests_deeper(line, nesting_max):
             event = _too_deep(nesting_max)
         events.append(event)
@@ -90,88 +165,25 @@ def decode_lines(lines: list[bytes], nesting_max: int = NESTING_MAX) -> list[Eve
 
 
 def event_of(record: EventRecord) -> Event:
-    """A journaled event, as it was understood when it came in: what was `other` then stays so."""
-    event = decode_lines([bytes(record.event)], len(record.event))[0]
+    """A journaled event, read by the dialect that it was stored with: what was `other` then stays so."""
+    line = bytes(record.event)
+    event = decode_lines([line], record.dialect if record.dialect in DIALECTS else OTHER.name, len(line))[0]
     if isinstance(event, Event) and event.dialect == record.dialect:
         return event
     return Other(name=record.type)
 
 
-def _recognise(line: bytes, stored: bytes, nesting_max: int) -> Event | NotAnEvent:
-    if b"\0" in line:
-        return NotAnEvent("not UTF-8 text: it holds zero bytes, as UTF-16 does; save the file as UTF-8")
+def _look_closer(line: bytes, stored: bytes, reading: _Reading, nesting_max: int) -> Event | NotAnEvent:
+    if cause := explain_not_object(line):
+        return NotAnEvent(cause)
     try:
-        line.decode()
-    except UnicodeDecodeError as error:
-        return NotAnEvent(f"not UTF-8: byte {error.start + 1} is 0x{line[error.start]:02x}")
-    if not line.lstrip().startswith(b"{"):
-        return NotAnEvent(_explain_not_object(line))
-    try:
-        return _decode_object(stored, _decode_marks(stored))
+        return reading.recognise(stored)
     except NotAnEvent as error:
         return NotAnEvent(*error.args)
     except RecursionError:
         return _too_deep(nesting_max)
     except msgspec.DecodeError as error:
-        return NotAnEvent(_explain_malformed(stored, error))
-
-
-def _decode_object(line: bytes, marks: _Marks) -> Event:
-    if isinstance(name := marks.type, str):
-        if name in _BY_TYPE and (marks.v is not None or name not in _NEEDS_ENVELOPE):
-            return _decode_known(_decode_by_type, line, name)
-    elif isinstance(name := marks.hook_event_name, str):
-        if name in _BY_HOOK:
-            return _decode_known(_decode_by_hook, line, name)
-    elif marks.jsonrpc is not None:
-        if (name := marks.method) is None:
-            return _decode_known(_decode_response, line, "response")
-        if isinstance(name, str) and name in _BY_METHOD:
-            return _decode_known(_decode_by_method, line, name)
-    elif isinstance(name := marks.event, str) and name in _BY_EVENT:
-        return _decode_known(_decode_by_event, line, name)
-    return Other(
-        name=name[:TYPE_CHARS_MAX] if isinstance(name, str) else "",
-        ts=marks.ts if isinstance(marks.ts, str) else None,
-    )
-
-
-def _decode_known(decoder: Callable[[bytes], Event], line: bytes, name: str) -> Event:
-    try:
-        return decoder(line)
-    except msgspec.ValidationError as error:
-        problem = str(error)[:300].replace("`", "").replace(" - at $.", " in ")
-        if problem.startswith(missing := "Object missing required field "):
-            raise NotAnEvent(f"{name} lacks the field {problem.removeprefix(missing)}") from None
-        raise NotAnEvent(f"{name}: {problem[0].lower()}{problem[1:]}") from None
-
-
-_ONE_PER_LINE = "write one object per line"
-
-
-def _explain_not_object(line: bytes) -> str:
-    if line.startswith(b"["):
-        return f"a JSON array, not an object: {_ONE_PER_LINE}, as jq -c '.[]' does"
-    if re.match(rb'"[^"]*"\s*:|[\]}],?$', line):
-        return f"not a JSON object, but a piece of pretty-printed JSON: {_ONE_PER_LINE}, as jq -c does"
-    return "not a JSON object"
-
-
-def _explain_malformed(line: bytes, error: msgspec.DecodeError) -> str:
-    if line.endswith((b"{", b"[")):
-        return (
-            f"not a whole JSON object, but the start of pretty-printed JSON: {_ONE_PER_LINE}, as jq -c does"
-        )
-    if (place := re.search(r"\(byte (\d+)\)", str(error))) and (
-        word := re.match(rb"NaN|Infinity", line[int(place[1]) :])
-    ):
-        return f"not valid JSON: {word[0].decode()} at byte {place[1]} is no JSON number; write null"
-    if "trailing characters" in str(error):
-        ending = "after a lone CR" if b"}\r{" in line else "after the object"
-        return f"not valid JSON: trailing characters {ending}: {_ONE_PER_LINE}, ending in LF"
-    if "truncated" in str(error):
-        return "not valid JSON: the line is cut short"
-    return f"not valid JSON: {str(error).removeprefix('JSON is malformed: ')}"
+        return NotAnEvent(explain_malformed(stored, error))
 
 
 def _too_deep(nesting_max: int) -> NotAnEvent:

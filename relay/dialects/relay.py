@@ -6,6 +6,7 @@ from msgspec import field
 
 from relay.dialects import facts
 from relay.dialects.base import Entry, Event, describe_call, describe_verdict
+from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
 
 GOOD_OUTCOMES = frozenset({"success", "ok", None})
@@ -133,7 +134,8 @@ class RunEnded(RelayEvent, tag="relay.run_ended"):
         return (facts.Ended(self.outcome, failed=self.outcome not in GOOD_OUTCOMES),)
 
 
-EVENTS: tuple[type[Event], ...] = (
+DIALECT = Dialect(
+    "relay",
     *(RunStarted, ApprovalRequested, ApprovalDetails, ApprovalSettled),
     *(Usage, Note, RunEnded),
 )

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 
 from relay.dialects import facts
 from relay.dialects.base import Entry, Event, describe_verdict
+from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
 
 CHECKED_STAGES = frozenset({"verify", "audit", "mutation", "strength", "unchanged", "red", "reproduce"})
@@ -454,7 +455,8 @@ class SerdeOracle(_Nested, tag="oracle"):
     pass
 
 
-EVENTS: tuple[type[Event], ...] = (
+DIALECT = Dialect(
+    "speccoder",
     *(SessionStarted, RunStarted, TaskStarted, StageStarted, StageFinished, TaskResumed, ToolCall),
     *(ApprovalRequested, ApprovalDecided, Usage, TaskFinished, Said, Reasoning, Notice, Result),
     *_STEPS.values(),

@@ -7,31 +7,34 @@ import io
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from threading import Event
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 import msgspec
 import zstandard
-from msgspec import Struct
 
 from relay import wire
 from relay.core.entities import Changes
-from relay.core.model import Approval, Run, Stream
 from relay.journal.disk import Directory, JournalError
 from relay.journal.format import FORMAT
 from relay.journal.index import Bookmark, Index
+from relay.journal.tables import TABLES, Rows
 
 NAME = "checkpoint.zst"
 SPARE_NAME = "index.spare.zst"
 ROWS_AT_ONCE = 2000
 
 
-class _Line(Struct, omit_defaults=True):
-    format: int = 0
-    bookmark: Bookmark | None = None
-    runs: Run | None = None
-    streams: Stream | None = None
-    approvals: Approval | None = None
-    end: bool = False
+# One field of a line is set: the format with the bookmark, an entity under its table's name, or the end.
+_Line: Any = msgspec.defstruct(
+    "_Line",
+    [
+        ("format", int, 0),
+        ("bookmark", Bookmark | None, None),
+        *((table.name, table.shape | None, None) for table in TABLES),
+        ("end", bool, False),
+    ],
+    omit_defaults=True,
+)
 
 
 def encode(bookmark: Bookmark, rows: Iterator[tuple[str, str]]) -> Iterator[bytes]:
@@ -60,22 +63,19 @@ def check(directory: Directory, name: str = NAME) -> Bookmark | None:
         return None
     with directory.read(name) as file:
         (bookmark,) = [line.bookmark for line in _lines(file, name) if line.bookmark]
-    return bookmark
+    return cast(Bookmark, bookmark)
 
 
-def load(directory: Directory, name: str = NAME) -> Iterator[Changes]:
+def load(directory: Directory, name: str = NAME) -> Iterator[Rows]:
     with directory.read(name) as file:
         lines = _lines(file, name)
         while some := list(islice(lines, ROWS_AT_ONCE)):
-            yield Changes.of(
-                1,
-                (line.runs for line in some if line.runs),
-                (line.streams for line in some if line.streams),
-                (line.approvals for line in some if line.approvals),
+            yield Rows.of(
+                Changes([e for line in some for table in TABLES if (e := getattr(line, table.name))])
             )
 
 
-def _lines(file: BinaryIO, name: str) -> Iterator[_Line]:
+def _lines(file: BinaryIO, name: str) -> Iterator[Any]:
     source: Iterable[bytes] = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file))
     line = _Line()
     try:

@@ -11,7 +11,8 @@ from zlib_ng.zlib_ng import crc32
 
 from relay import wire
 
-FORMAT = 1
+# Raised whenever an older relay would misread a record, so that it refuses the journal instead.
+FORMAT = 2
 GENESIS = "0" * 64
 CHECKSUM_START = b'{"commit":['
 HEADER_START = b'{"journal":'

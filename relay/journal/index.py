@@ -6,15 +6,16 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from relay.core.entities import Changes
 from relay.core.model import Approval, Run, Stream
 from relay.journal.disk import FILE_MODE
+from relay.journal.tables import TABLES, Rows
 
 NAME = "index.sqlite"
 # Any other version is dropped and rebuilt.
@@ -27,25 +28,15 @@ UNREADABLE, _UNMAPPED = "", "?"
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE bookmark (only INTEGER PRIMARY KEY, body TEXT);
-CREATE TABLE runs (id TEXT PRIMARY KEY, number INT, started_at TEXT, ended INT, last_seq INT, body TEXT);
-CREATE INDEX runs_by_start ON runs (started_at, number);
-CREATE INDEX runs_not_ended ON runs (id) WHERE NOT ended;
-CREATE TABLE streams (run_number INT, id TEXT, body TEXT, PRIMARY KEY (run_number, id)) WITHOUT ROWID;
-CREATE TABLE approvals (
-    number INTEGER PRIMARY KEY, run TEXT, state TEXT, granted INT, last_seq INT, body TEXT);
-CREATE INDEX approvals_by_run ON approvals (run);
-CREATE INDEX approvals_by_state ON approvals (state);
+{"".join(table.schema for table in TABLES)}
 CREATE TABLE spans (run TEXT, last INT, body TEXT, PRIMARY KEY (run, last)) WITHOUT ROWID;
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
 _TRIM = (
-    "DELETE FROM runs WHERE ended AND last_seq < :first",
-    "DELETE FROM streams WHERE run_number < :first AND run_number NOT IN (SELECT number FROM runs)",
-    "DELETE FROM approvals WHERE number < :first AND last_seq < :first AND state IN ('settled', 'abandoned')",
+    *(f"DELETE FROM {table.name} WHERE {table.forgotten}" for table in TABLES),
     "DELETE FROM spans WHERE last < :first",
 )
-_DUMPED = (("runs", "rowid", Run), ("streams", "run_number", Stream), ("approvals", "number", Approval))
 
 Row = TypeVar("Row")
 
@@ -131,6 +122,13 @@ class Index:
         query = f"SELECT body FROM runs WHERE {where} ORDER BY started_at DESC, number DESC LIMIT ?"
         return _decode(self._list(query, (*before, *containing, limit)), list[Run])
 
+    def runs_ended_since(self, instant: str, limit: int) -> list[Run]:
+        """Newest first, without imports."""
+        query = """SELECT body FROM runs
+            WHERE ended AND json_extract(body, '$.ended_at') >= ? AND json_extract(body, '$.live')
+            ORDER BY started_at DESC, number DESC LIMIT ?"""
+        return _decode(self._list(query, (instant, limit)), list[Run])
+
     def closed_approvals(
         self, before: int, run: str | None, state: str | None, grants: bool, limit: int
     ) -> list[Approval]:
@@ -163,13 +161,12 @@ class Index:
             self._insert_spans(spans | ({_UNMAPPED: [1, unmapped]} if unmapped else {}))
         self.unmapped = unmapped
 
-    def write(self, changes: Changes, bookmark: Bookmark) -> None:
+    def write(self, rows: Rows, bookmark: Bookmark) -> None:
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
-            self._insert("runs", changes.runs)
-            self._insert("streams", changes.streams)
-            self._insert("approvals", changes.approvals)
-            self._insert_spans(changes.spans)
+            for table, its_rows in rows.by_table.items():
+                self._insert(table, its_rows)
+            self._insert_spans(rows.spans)
             self._insert("bookmark", [(1, msgspec.json.encode(bookmark).decode())])
             if bookmark.horizon > self.bookmark.horizon:
                 for statement in _TRIM:
@@ -217,7 +214,7 @@ class Index:
 
 
 def _sound_rows(connection: sqlite3.Connection) -> Iterator[tuple[str, str]]:
-    for table, key, shape in _DUMPED:
+    for table, key, shape in map(attrgetter("name", "paged_by", "shape"), TABLES):
         some_keys = f"SELECT {key} AS k FROM {table} WHERE k > :after ORDER BY k LIMIT {ROWS_IN_A_STATEMENT}"
         query = f"""SELECT max({key}), group_concat(body, char(10)) FROM {table}
             WHERE {key} > :after AND {key} <= (SELECT max(k) FROM ({some_keys}))"""

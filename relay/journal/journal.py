@@ -202,13 +202,21 @@ class Journal:
     def _find_id(self) -> str:
         for segment in reversed(self.segments):
             if header := segments.read_header(self.directory, segment):
-                if header.format > format.FORMAT:
+                if header.format > format.FORMAT and not self._format_is_damaged(segment, header):
                     raise JournalError(
                         f"{segment.name} has format {header.format}, and this relay reads up to "
                         f"{format.FORMAT}: upgrade the relay"
                     )
                 return header.journal
         return uuid.uuid4().hex
+
+    def _format_is_damaged(self, segment: Segment, header: Header) -> bool:
+        """Whether one flipped bit explains the number: the checksum is that of a header in our format."""
+        if (header.format ^ format.FORMAT).bit_count() > 1:
+            return False
+        start = segments.read_block(self.directory, segment, segments.Block(0, 0, segments.HEADER_BYTES_MAX))
+        mended = start.replace(b'"format":%d' % header.format, b'"format":%d' % format.FORMAT, 1)
+        return next((commit.intact for commit in format.scan(mended)), False)
 
     def _find_tip(self, indexed_chain: str) -> Tip:
         if not self.segments:
@@ -232,7 +240,8 @@ class Journal:
             return Tip(newest, tip.size + len(tail), head, tip.chain, tip.origin)
         self._torn = bool(tail) and not newest.compressed
         header = segments.read_header(self.directory, newest)
-        self._needs_segment = newest.compressed or not tip.size
+        outdated = header is not None and header.format < format.FORMAT
+        self._needs_segment = newest.compressed or not tip.size or outdated
         with suppress(ValueError):
             self._started = to_seconds(header.created if header else "")
         return tip

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 
 from relay import wire
-from relay.core.entities import Changes, Entities, extend_spans
+from relay.core.entities import Entities, extend_spans
 from relay.core.machine import Machine
 from relay.journal import checkpoint
 from relay.journal.disk import Directory, JournalError
@@ -16,6 +16,7 @@ from relay.journal.format import Chunk
 from relay.journal.index import Bookmark, Index
 from relay.journal.journal import Journal, Tip
 from relay.journal.reader import Reader
+from relay.journal.tables import Rows
 
 # A long fold empties its memory into the index this often.
 RECORDS_IN_MEMORY_MAX = 100_000
@@ -58,13 +59,13 @@ def recover(journal: Journal, reader: Reader, index: Index, stopping: Event) -> 
         machine.enter(record)
         if not count % RECORDS_IN_MEMORY_MAX:
             # With no chain value, a start after a crash here rebuilds from the beginning.
-            index.write(entities.take_changes(), Bookmark(machine.head, "", entities.horizon))
+            index.write(Rows.of(entities.take_changes()), Bookmark(machine.head, "", entities.horizon))
             entities.evict({})
             machine.take_effects()
     machine.head = tip.head
     machine.take_effects()
     if index.bookmark.head > 0 and not index.bookmark.chain:
-        index.write(entities.take_changes(), bookmark_at(tip, entities.horizon))
+        index.write(Rows.of(entities.take_changes()), bookmark_at(tip, entities.horizon))
         entities.evict({})
     return machine
 
@@ -98,10 +99,10 @@ def _restore_newest(journal: Journal, reader: Reader, index: Index) -> None:
         if spare and spare.head > bookmark.head and reader.has_commit(spare.head, spare.chain):
             directory, name, bookmark = beside_index, checkpoint.SPARE_NAME, spare
     if bookmark != Bookmark():
-        for changes in checkpoint.load(directory, name):
-            index.write(changes, _UNFINISHED)
+        for rows in checkpoint.load(directory, name):
+            index.write(rows, _UNFINISHED)
         index.write_map({}, bookmark.head)
-        index.write(Changes.of(1, (), (), ()), bookmark)
+        index.write(Rows(), bookmark)
 
 
 def _find_checkpoint(journal: Journal, reader: Reader) -> Bookmark:

@@ -111,7 +111,7 @@ class Daemon:
                     Upkeep(hub, self._settings).run(),
                     services.access.run(),
                     services.policy.run(),
-                    services.dashboard.run(),
+                    services.feed.run(),
                     services.metrics.run(),
                     self._systemd.run(lambda: hub.trouble),
                     self._ping(services),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from relay.server import logs
 from relay.server.net import tls
-from relay.server.policy import PolicySettings
+from relay.server.policy_settings import PolicySettings
 from relay.server.services import Services
 from relay.server.settings import Settings, SettingsError
 

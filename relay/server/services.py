@@ -1,14 +1,13 @@
 """The parts of one running daemon, as handlers reach them."""
 
-from relay.server.api.catalog import Catalog
-from relay.server.api.metrics import Metrics
-from relay.server.api.watch import Viewers
 from relay.server.auth.access import Access
-from relay.server.dashboard import Dashboard
+from relay.server.dashboard.feed import Feed
+from relay.server.metrics import Metrics
 from relay.server.net.acceptor import Acceptor
 from relay.server.policy import Policy
 from relay.server.settings import Settings
 from relay.server.state.hub import Hub
+from relay.server.viewers import Viewers
 
 
 class Services:
@@ -21,6 +20,5 @@ class Services:
         self.access = Access(settings, self.connections)
         self.viewers = Viewers(hub)
         self.policy = Policy(hub, settings)
-        self.catalog = Catalog(hub, self.policy, settings)
-        self.dashboard = Dashboard(hub, self.catalog)
-        self.metrics = Metrics(self)
+        self.feed = Feed(hub, self.policy, settings)
+        self.metrics = Metrics(hub, acceptor, self.access, self.viewers, self.policy)

@@ -1,7 +1,6 @@
 """The daemon's settings. Each is a flag, a RELAY_* variable and a TOML key, in that order of strength."""
 
 import difflib
-import ipaddress
 import os
 import re
 import tomllib
@@ -16,7 +15,9 @@ from msgspec import Meta, field
 
 from relay.core.commands import LABELS_MAX, PENDING_MAX
 from relay.dialects.decoding import NESTING_MAX
-from relay.server.policy import PolicySettings
+from relay.hosts import is_loopback
+from relay.library_internals import problem_in
+from relay.server.policy_settings import PolicySettings
 from relay.units import Duration, Size, parse_quantity
 from relay.wire import DEFAULT_PORT, FRAME_BYTES_MAX
 
@@ -89,6 +90,17 @@ class Settings(PolicySettings, kw_only=True, forbid_unknown_fields=True):
             raise ValueError("tls_cert and tls_key go together: set both, or neither")
 
     @property
+    def lost_seconds(self) -> float:
+        """A run is lost before it is abandoned, whatever `lost_after` says."""
+        return min(self.lost_after, self.abandon_after)
+
+    @property
+    def public_address(self) -> str:
+        """Where people open the dashboard. Without the setting, links work on the daemon's own host."""
+        listen = re.sub(r"^(0\.0\.0\.0|\[::\]):", "localhost:", self.listen.strip())
+        return (self.public_url or f"{'https' if self.tls_cert else 'http'}://{listen}").strip().rstrip("/")
+
+    @property
     def data_path(self) -> Path:
         return Path(os.path.expanduser(self.data_dir))
 
@@ -98,13 +110,6 @@ def parse_address(address: str) -> tuple[str, int]:
     if not match or int(match[3]) > 65535:
         raise ValueError(f"{address!r} is not an address to listen on, such as 127.0.0.1:{DEFAULT_PORT}")
     return match[1] or match[2], int(match[3])
-
-
-def is_loopback(host: str) -> bool:
-    """By its spelling alone: what a name resolves to is up to whoever owns the name."""
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host.lower().removesuffix(".") == "localhost"
 
 
 class About(NamedTuple):
@@ -160,14 +165,15 @@ def load(flags: Mapping[str, Any], environment: Mapping[str, str], file: Path | 
     try:
         return msgspec.convert(values, Settings, strict=False, dec_hook=_parse_finite)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).replace("`", "").partition(" - at $.")
+        found = problem_in(error)
+        problem, path = found.text, found.path
         name = re.split(r"[.\[]", path)[0]
         within = re.sub(r"\[(\d+)\]", lambda index: f" {int(index[1]) + 1}", path.removeprefix(name))
         place = f"{sources[name]}{within.replace('.', ', ')}: " if name in sources else ""
-        if (value := problem.removeprefix("Invalid enum value ")) != problem:
+        if value := found.unknown_choice:
             choices = _choices(Settings, re.findall(r"[a-z_]+", path))
             problem = f"{value} is not one of {', '.join(dict.fromkeys(choices))}"
-        if (key := problem.removeprefix("Object contains unknown field ")) != problem:
+        if key := found.unknown_field:
             misplaced = key.replace("-", "_") in described()
             problem = f"unknown key {key}" + ": move it above the first table" * misplaced
         raise SettingsError(place + problem) from None

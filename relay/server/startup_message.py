@@ -11,10 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from relay import __version__, units
+from relay.hosts import is_loopback
 from relay.server.auth import tokens
 from relay.server.auth.tokens import TokenError, TokenFile
 from relay.server.net.listeners import Listener
-from relay.server.settings import Settings, is_loopback
+from relay.server.settings import Settings
 
 AGENT = "agent"
 FIRST_START = """

@@ -137,3 +137,12 @@ def test_installed_from_a_wheel_outside_the_checkout_it_does_its_main_job(make_d
     daemon, file = make_daemon().start(), SAMPLES / "speccoder/events.jsonl"
     assert daemon.cli("send", "--run", "r1", file).returncode == 0
     assert daemon.cli("export", "r1").stdout == file.read_bytes()
+
+
+def test_a_reader_that_has_had_enough_gets_no_traceback(daemon, spawn):
+    daemon.publisher().publish(*[line(text="x" * 200)] * 5000)
+    for command in (["log"], ["log", "--json"], ["export", "r1"], ["watch", "--after", 0]):
+        process = spawn(*command, RELAY_URL=daemon.url)
+        assert process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""

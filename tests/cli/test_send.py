@@ -226,3 +226,20 @@ async def test_a_following_that_is_stopped_without_a_relay_fails(tmp_path, monke
     options = Options(Address.parse(f"ws://127.0.0.1:{free_port()}"), follow=True)
     assert not await command._send(str(path), options, stop)
     assert "stopped before all was acknowledged" in capsys.readouterr().err
+
+
+def test_a_file_with_a_line_left_out_is_the_same_file_under_any_other_limit(make_daemon, tmp_path):
+    (path := tmp_path / "events.jsonl").write_text(ticks(1) + line(text="x" * 3000) + "\n" + ticks(2))
+    daemon = make_daemon()
+    for limit in ("1KiB", "2KiB", "1MiB"):
+        daemon.flags = ["--no-auth", "--max-frame-size", limit]
+        daemon.start().cli("send", "--run", "r1", path)
+        assert sent(daemon) == [1, None, 2]
+        daemon.stop()
+
+
+def test_a_file_that_was_sent_unmasked_is_not_sent_again_for_a_new_mask(daemon, tmp_path):
+    (path := tmp_path / "events.jsonl").write_text(line(n=1, text="hunter2") + "\n")
+    for mask in ("", "hunter2"):
+        assert daemon.cli("send", "--run", "r1", path, RELAY_MASK=mask).returncode == 0
+    assert sent(daemon) == [1]

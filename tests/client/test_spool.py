@@ -82,7 +82,7 @@ def test_a_damaged_or_newer_file_is_kept_and_stops_no_other(make_daemon, publish
     damaged, newer = leave(publisher, daemon.url, "a"), leave(publisher, daemon.url, "b")
     leave(publisher, daemon.url, "c", [{"x": "x" * 70_000}, {"x": "x" * (1 << 20)}, {"n": 7}])
     damaged.write_bytes(b"\0\xff" + damaged.read_bytes())
-    newer.write_bytes(newer.read_bytes().replace(b'"spool":1', b'"spool":2'))
+    newer.write_bytes(newer.read_bytes().replace(b'"spool":2', b'"spool":3'))
     flushed = daemon.start().cli("flush")
     assert flushed.returncode == 1 and b"is damaged" in flushed.stderr and b"upgrade" in flushed.stderr
     assert spool_files() == [damaged, newer]

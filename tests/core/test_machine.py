@@ -9,16 +9,9 @@ import pytest
 
 from relay import units, wire
 from relay.core import commands
-from relay.core.entities import Entities
+from relay.core.entities import Entities, NoArchive
 from relay.core.machine import Machine
 from tests.support import ask, line, sample
-
-
-class NoArchive:
-    def run(self, *key):
-        return None
-
-    stream = approval = run
 
 
 def at(seconds):
@@ -195,3 +188,9 @@ def test_a_decision_is_made_once_and_reaches_only_the_line_that_asked(seeds):
             open_numbers = [n for n, a in core.entities.approvals.items() if a.open and a.run == run.id]
             assert run.open == open_numbers
             assert not (run.ended and run.open)
+
+
+def test_a_record_of_the_whole_relay_makes_no_run_even_if_its_kind_is_unknown():
+    core = machine()
+    core.enter(wire.decode_record(line(seq=1, at=at(0), kind="later", run="").encode()))
+    assert (core.head, core.entities.runs, core.entities.take_changes().spans) == (1, {}, {})

@@ -12,6 +12,7 @@ from contextlib import suppress
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from relay.journal.format import FORMAT
 from tests.support import ROOT, ask, line, relay, until
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's prlimit")
@@ -201,7 +202,9 @@ def test_a_backup_of_a_running_daemon_is_a_sound_journal(start_daemon, make_daem
 def test_a_newer_format_is_refused_untouched(daemon):
     daemon.stop()
     (segment,) = daemon.journal_dir.iterdir()
-    from_the_future = line(journal="j", format=2, first=1, created="2030-01-01T00:00:00.000000Z") + "\n?\n"
+    from_the_future = (
+        line(journal="j", format=FORMAT + 1, first=1, created="2030-01-01T00:00:00.000000Z") + "\n?\n"
+    )
     segment.write_text(from_the_future)
     result = relay(
         "serve", "--no-auth", "--data-dir", daemon.data_dir, "--listen", f"127.0.0.1:{daemon.port}"

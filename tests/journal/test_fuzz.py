@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from relay import units, wire
 from relay.core import commands
-from relay.dialects.decoding import EVENTS, event_of
+from relay.dialects.decoding import event_of
+from relay.dialects.table import EVENTS
 from relay.journal.format import Chunk, Draft
 from relay.journal.journal import Journal
 from relay.journal.reader import Reader

@@ -10,6 +10,7 @@ import pytest
 from relay import units
 from relay.core import commands
 from relay.journal import checkpoint, disk, index, recovery
+from relay.journal.tables import Rows
 from relay.server.settings import Settings
 from relay.server.state import record_search
 from relay.server.state.hub import Hub
@@ -88,9 +89,9 @@ async def test_a_checkpoint_has_every_row_once_however_they_are_paged(tmp_path, 
     async with running_hub(tmp_path) as hub:
         hub.store.save_checkpoint()
         [saved] = checkpoint.load(hub.store.journal.directory)
-    assert sorted(row[0] for row in saved.runs) == ["r1", "r2", "r3"]
-    assert [row[1] for row in saved.streams] == [stream for _, stream in places]
-    assert [row[1] for row in saved.approvals] == [run for run, _ in places]
+    assert sorted(row[0] for row in saved.by_table["runs"]) == ["r1", "r2", "r3"]
+    assert [row[1] for row in saved.by_table["streams"]] == [stream for _, stream in places]
+    assert [row[1] for row in saved.by_table["approvals"]] == [run for run, _ in places]
 
 
 async def test_an_index_in_mid_rebuild_does_not_replace_the_checkpoint(tmp_path):
@@ -98,7 +99,7 @@ async def test_an_index_in_mid_rebuild_does_not_replace_the_checkpoint(tmp_path)
         await scatter(hub, [0])
     async with running_hub(tmp_path) as hub:
         head = hub.store.save_checkpoint()
-        hub.store.index.write(hub.machine.entities.take_changes(), index.Bookmark(1))
+        hub.store.index.write(Rows(), index.Bookmark(1))
         assert (hub.store.save_checkpoint(), checkpoint.check(hub.store.journal.directory).head) == (0, head)
 
 
@@ -132,7 +133,7 @@ async def test_state_that_rests_on_damage_does_not_outlast_the_repair(tmp_path):
         segment.write_bytes(content)
         index.Index.delete(tmp_path / index.NAME)
         async with running_hub(tmp_path) as hub:
-            await hub.index_soon()
+            await hub.index_through(hub.head)
             hub.store.save_spare()
             assert hub.machine.entities.approval(2).state == state
 

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from relay.cli import relay as relay_command
 from relay.server import settings
-from relay.server.policy import PolicySettings
+from relay.server.policy_settings import PolicySettings
 from relay.server.reloading import RELOADED
 from tests.support import ROOT
 

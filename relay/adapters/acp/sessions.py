@@ -84,6 +84,7 @@ class Sessions:
                     run,
                     url=self._address,
                     harness="acp",
+                    dialect="acp",
                     labels=self._labels,
                     directory=self.directories.get(id),
                     on_cancel=lambda cancel: self.on_cancel(run, cancel),

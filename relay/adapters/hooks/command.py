@@ -1,21 +1,22 @@
 """`relay hook`: its options, and the settings that call it.
 
-To Claude Code, exit status 2 blocks the agent and standard output is an answer. So errors exit with 1.
+To a harness, exit status 2 blocks the agent and standard output is an answer. So errors exit with 1.
 """
 
 import getopt
-import math
 import os
 import re
 import sys
 import time
+from contextlib import suppress
+from importlib import import_module
+from typing import cast
 
 import msgspec
 
-from relay.adapters.hooks import runner
-from relay.adapters.hooks.runner import Options
+from relay.adapters.hooks.harness import HookCall, Options
 from relay.client.address import Address
-from relay.client.descriptors import read_chunks
+from relay.client.descriptors import read_chunks, write_all
 from relay.client.errors import RelayError
 from relay.units import Duration
 
@@ -34,56 +35,73 @@ Options:
   -h, --help       Show this message and exit.
 """
 _FLAGS = ["settings", "headless", "tools=", "timeout=", "patience=", "url=", "help"]
-_EVENTS = (
-    *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse"),
-    *(
-        "PostToolUseFailure",
-        "Notification",
-        "SubagentStart",
-        "SubagentStop",
-        "Stop",
-        "StopFailure",
-        "SessionEnd",
-    ),
-)
+# Each adapter's module and class. Only the one that is called is imported.
+HARNESSES = {"claude-code": ("claude_code", "ClaudeCode")}
 
 
 def main(arguments: list[str]) -> int:
     began, data = time.monotonic(), None
     try:
-        given = _parse(arguments)
+        given, names = _parse(arguments)
         if given.keys() & {"-h", "--help"}:
             print(HELP, end="")
-        elif "--settings" in given:
-            print(_settings(given))
+            return 0
+        if len(names) != 1 or names[0] not in HARNESSES:
+            raise RelayError(f"name the harness: relay hook {'|'.join(HARNESSES)}")
+        adapter, options = adapter_for(names[0]), _options(given)
+        if "--settings" in given:
+            print(_settings(adapter, given, options))
+        elif sys.stdin.isatty():
+            raise RelayError(f"the harness runs this command: relay hook {adapter.name} --settings shows how")
         else:
-            options = _options(given)
-            if sys.stdin.isatty():
-                raise RelayError("Claude Code runs this command: relay hook claude-code --settings shows how")
-            runner.Hook(data := _read_input(), options, began).run()
+            # Imported here, so that a system that lacks what it needs still gets its denial below.
+            from relay.adapters.hooks.runner import Runner
+
+            Runner(adapter(data := _read_input(), options), data, options, began).run(_say)
     except Exception as error:
-        problem = str(error) if isinstance(error, RelayError) else f"the hook failed: {type(error).__name__}"
-        print(f"relay: {problem}", file=sys.stderr)
-        # Also where the mistake is in this very option.
-        headless = any(word.startswith("--hea") for word in arguments)
-        if headless and "--settings" not in arguments and not sys.stdin.isatty():
-            return 0 if runner.fail_closed(data or _read_input(), problem) else 1
-        return 1
+        print(f"relay: {_explain(error)}", file=sys.stderr)
+        return 0 if _fail_closed(arguments, data, _explain(error)) else 1
     return 0
+
+
+def adapter_for(name: str) -> type[HookCall]:
+    module, adapter = HARNESSES[name]
+    return cast(type[HookCall], getattr(import_module(f"{__package__}.{module}"), adapter))
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name == "fcntl":
+        return "the hook needs Linux or macOS: on Windows, run the agent under WSL"
+    return str(error) if isinstance(error, RelayError) else f"the hook failed: {type(error).__name__}"
+
+
+def _fail_closed(arguments: list[str], data: bytes | None, problem: str) -> bool:
+    """Headless, deny after any error, also one in these very arguments. Returns whether it did."""
+    headless = any(word.startswith("--hea") for word in arguments)
+    if not headless or "--settings" in arguments or sys.stdin.isatty():
+        return False
+    adapter = adapter_for(next((word for word in arguments if word in HARNESSES), "claude-code"))
+    if refusal := adapter.refusal(data or _read_input(), f"Not approved: {problem}"):
+        _say(refusal)
+    return bool(refusal)
+
+
+def _say(answer: object) -> None:
+    # The harness may be gone.
+    with suppress(OSError):
+        write_all(sys.stdout.fileno(), msgspec.json.encode(answer) + b"\n")
 
 
 def _read_input() -> bytes:
     return b"".join(read_chunks(sys.stdin.fileno()))
 
 
-def _parse(arguments: list[str]) -> dict[str, str]:
+def _parse(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     try:
         pairs, names = getopt.gnu_getopt(arguments, "h", _FLAGS)
     except getopt.GetoptError as error:
         raise RelayError(f"{error.msg}: see relay hook --help") from None
-    if names != ["claude-code"] and not dict(pairs).keys() & {"-h", "--help"}:
-        raise RelayError("name the harness: relay hook claude-code")
-    return dict(pairs)
+    return dict(pairs), names
 
 
 def _options(given: dict[str, str]) -> Options:
@@ -96,7 +114,7 @@ def _options(given: dict[str, str]) -> Options:
             raise RelayError(f"--{name}: {error}") from None
     if "--tools" in given:
         if not options.headless:
-            raise RelayError("--tools needs --headless: otherwise Claude Code chooses when to ask")
+            raise RelayError("--tools needs --headless: otherwise the harness chooses when to ask")
         try:
             options.tools = re.compile(given["--tools"])
         except re.error as error:
@@ -104,21 +122,16 @@ def _options(given: dict[str, str]) -> Options:
     return options
 
 
-def _settings(given: dict[str, str]) -> str:
+def _settings(adapter: type[HookCall], given: dict[str, str], options: Options) -> str:
     import shlex
 
-    options = _options(given)
     if options.url and Address.parse(options.url).token:
         raise RelayError("settings are often shared, so they get no token: put the URL in RELAY_URL")
-    words = [*relay_command(), "hook", "claude-code"]
+    words = [*relay_command(), "hook", adapter.name]
     for flag, value in given.items():
         if flag != "--settings":
             words += [flag] if flag == "--headless" else [flag, value]
-    handler: dict[str, object] = {"type": "command", "command": shlex.join(words)}
-    waiting = ("PermissionRequest", "PreToolUse") if options.headless else ("PermissionRequest",)
-    timed = handler | {"timeout": math.ceil(options.timeout)}
-    hooks = {event: [{"hooks": [timed if event in waiting else handler]}] for event in _EVENTS}
-    return msgspec.json.format(msgspec.json.encode({"hooks": hooks})).decode()
+    return msgspec.json.format(msgspec.json.encode(adapter.settings(shlex.join(words), options))).decode()
 
 
 def relay_command() -> list[str]:

@@ -14,10 +14,10 @@ from relay.adapters import children
 from relay.adapters.speccoder.program import NEEDS_HUMAN, Parked, Program, Undelivered, parked_in
 from relay.adapters.speccoder.stream import Stream
 from relay.client.address import Address
-from relay.client.async_sender import answer_to
 from relay.client.descriptors import write_all
 from relay.client.publisher import Publisher
 from relay.client.requests import Answer
+from relay.client.sender import answer_to
 from relay.dialects import Event
 from relay.dialects.decoding import decode_lines
 from relay.text import one_line
@@ -56,6 +56,7 @@ class Supervisor:
             run,
             url=address,
             harness="speccoder",
+            dialect="speccoder",
             labels=labels,
             directory=program.directory,
             on_cancel=self._cancel,
@@ -106,7 +107,7 @@ class Supervisor:
             assert process.stdout is not None
             for text in process.stdout:
                 for line in wire.split_lines(text):
-                    event = decode_lines([line])[0]
+                    event = decode_lines([line], "speccoder")[0]
                     stream.add(line, event if isinstance(event, Event) else None)
                     _show(line, event.summarize() if isinstance(event, Event) else None)
         return stream, children.exit_status(process.returncode)

@@ -7,6 +7,7 @@ import msgspec
 
 from relay import units, wire
 from relay.core import commands
+from relay.library_internals import problem_in
 from relay.server.api.request import Request
 from relay.wire import Message
 
@@ -47,7 +48,7 @@ class Decider:
             try:
                 request = _decode_request(line)
             except _BAD_INPUT as error:
-                reason = str(error)[:300].replace("`", "").replace(" - at $.", " in ")
+                reason = str(problem_in(error))[:300]
                 self._answer(_ref_of(line), [wire.Error("invalid", reason)])
             else:
                 self._hub.submit(self._command(request), partial(self._answer, request.ref))

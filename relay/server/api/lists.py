@@ -1,4 +1,4 @@
-"""The HTTP routes for runs, approvals and health."""
+"""The HTTP routes for runs and approvals."""
 
 from collections.abc import Awaitable, Callable
 from functools import wraps
@@ -7,9 +7,11 @@ from http import HTTPStatus
 from websockets.http11 import Response
 
 from relay import wire
-from relay.server.api.catalog import NEWEST, RunQuery
-from relay.server.api.request import Refusal, Request, json_response
-from relay.server.net.connection import plain
+from relay.server.api.request import Request
+from relay.server.catalog import RunQuery
+from relay.server.net.request import Refusal, json_response
+from relay.server.state.queries import NEWEST
+from relay.views import ApprovalView, RunView
 
 PAGE_DEFAULT = 100
 PAGE_MAX = 1000
@@ -23,7 +25,7 @@ def _up_to_date(handler: Handler) -> Handler:
 
     @wraps(handler)
     async def answer(request: Request) -> Response:
-        current = await request.services.hub.catch_up()
+        current = await request.services.hub.order.catch_up()
         response = await handler(request)
         if not current:
             response.headers[wire.STALE_HEADER] = "1"
@@ -41,13 +43,17 @@ async def list_runs(request: Request) -> Response:
             raise Refusal(HTTPStatus.BAD_REQUEST, "cursor must be one that an earlier page gave")
         before = (started_at, int(number))
     query = RunQuery(request.query.get("state"), request.labels(), request.query.get("search", ""))
-    return json_response(await request.services.catalog.runs(query, before, _limit(request)))
+    return json_response(await request.catalog.runs(query, before, _limit(request)))
 
 
 @_up_to_date
 async def show_run(request: Request) -> Response:
-    if run := await request.services.catalog.run(request.parts["run"]):
-        return json_response(run)
+    return json_response(await find_run(request))
+
+
+async def find_run(request: Request) -> RunView:
+    if run := await request.catalog.run(request.parts["run"]):
+        return run
     raise Refusal(HTTPStatus.NOT_FOUND, f"there is no run {request.parts['run']}")
 
 
@@ -55,25 +61,18 @@ async def show_run(request: Request) -> Response:
 async def list_approvals(request: Request) -> Response:
     state, run, grants = request.query.get("state"), request.query.get("run"), request.flag("grants")
     before = request.number("cursor", wire.SEQ_MAX)
-    return json_response(
-        await request.services.catalog.approvals(state, run, grants, before, _limit(request))
-    )
+    return json_response(await request.catalog.approvals(state, run, grants, before, _limit(request)))
 
 
 @_up_to_date
 async def show_approval(request: Request) -> Response:
-    if approval := await request.services.catalog.approval(int(request.parts["number"])):
-        return json_response(approval)
+    return json_response(await find_approval(request))
+
+
+async def find_approval(request: Request) -> ApprovalView:
+    if approval := await request.catalog.approval(int(request.parts["number"])):
+        return approval
     raise Refusal(HTTPStatus.NOT_FOUND, f"there is no approval {request.parts['number']}")
-
-
-async def health(request: Request) -> Response:
-    return plain(HTTPStatus.OK, "ok")
-
-
-async def readiness(request: Request) -> Response:
-    trouble = request.services.hub.trouble
-    return plain(HTTPStatus.SERVICE_UNAVAILABLE, trouble) if trouble else plain(HTTPStatus.OK, "ok")
 
 
 def _limit(request: Request) -> int:

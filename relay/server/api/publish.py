@@ -1,7 +1,6 @@
 """`/v1/publish`: lines in; acks, decisions and cancels out."""
 
 import asyncio
-import re
 import uuid
 from collections import deque
 from http import HTTPStatus
@@ -10,7 +9,9 @@ import msgspec
 
 from relay import units, wire
 from relay.core import commands
-from relay.server.api.request import Refusal, Request
+from relay.dialects.table import DIALECTS, unknown_dialect
+from relay.server.api.request import Request
+from relay.server.net.request import Refusal
 from relay.server.state.hub import RECORD_BYTES, Unavailable
 from relay.wire import Close, Message
 
@@ -19,28 +20,28 @@ TURN_BYTES_MAX = 256 << 10
 # Too little to be worth cutting into turns.
 SMALL_READ_BYTES = 4096
 MESSAGES_IN_A_FRAME_MAX = 256
-LABEL_KEY = re.compile(r"[A-Za-z0-9._/:-]{1,128}")
-LABEL_CHARS_MAX = 1024
 
 
 def serve(request: Request) -> None:
     hub, settings, caller = request.services.hub, request.services.settings, request.caller
     run, stream, labels = _id(request, "run"), _id(request, "stream"), request.labels()
     for key, value in labels.items():
-        if not LABEL_KEY.fullmatch(key) or len(value) > LABEL_CHARS_MAX:
+        if not wire.LABEL_KEY.fullmatch(key) or len(value) > wire.LABEL_CHARS_MAX:
             raise Refusal(
                 HTTPStatus.BAD_REQUEST,
-                f"a label's key is 1 to 128 letters, digits or ._/:-, and its value at most "
-                f"{LABEL_CHARS_MAX} characters: {key[:128]!r} is not",
+                f"a label's key is {wire.LABEL_KEY_RULE}, and its value at most "
+                f"{wire.LABEL_CHARS_MAX} characters: {key[:128]!r} is not",
             )
+    if (dialect := request.query.get("dialect")) is not None and dialect not in DIALECTS:
+        raise Refusal(HTTPStatus.BAD_REQUEST, unknown_dialect(dialect))
     history, trusted = request.flag("history"), caller.role is None
     opening = commands.Open(units.now(), run, stream, caller.name, labels, trusted, settings.max_labels)
     if hub.may_lag:
         raise Unavailable(hub.trouble)  # Refused outright, a client or proxy moves on to the next node.
-    if hub.trouble is None and (refusal := hub.machine.refusal(opening)):
+    if hub.trouble is None and (refusal := request.queries.refusal(opening)):
         raise Refusal(HTTPStatus.FORBIDDEN if refusal.by else HTTPStatus.BAD_REQUEST, refusal.message)
-    if request.upgrade(hub.fit_frame(settings.max_frame_size)):
-        PublishEndpoint(request, opening, history)
+    if request.upgrade(hub.order.fit_frame(settings.max_frame_size)):
+        PublishEndpoint(request, opening, history, dialect or "")
 
 
 def _id(request: Request, name: str) -> str:
@@ -55,19 +56,21 @@ def _id(request: Request, name: str) -> str:
 class PublishEndpoint:
     must_answer_pings = True
 
-    def __init__(self, request: Request, opening: commands.Open, history: bool) -> None:
+    def __init__(self, request: Request, opening: commands.Open, history: bool, dialect: str) -> None:
         self._hub = hub = request.services.hub
+        self._queries = request.queries
         self._settings = request.services.settings
         self._connection = request.connection
         self._opening = opening
         self._history = history
+        self._dialect = dialect
         # From the welcome, and 0 until then.
         self._run_seq = 0
         # What was read but not yet submitted. While any is left the socket is not read, which bounds it.
         self._frames: deque[bytes] = deque()
         self._offset = 0
         self._lines: list[bytes] = []
-        # For its turn; at first for the welcome, which says where its lines go.
+        # Whether lines must wait: at first for the welcome, and later for this publisher's turn.
         self._waiting = True
         self._blocked_by_peer = False
         self._turn_bytes = min(TURN_BYTES_MAX, hub.batch_bytes_max)
@@ -123,18 +126,30 @@ class PublishEndpoint:
     def _leave(self) -> None:
         hub, run = self._hub, self._opening.run
         hub.presence.leave(run, self._opening.stream, self)
-        if self._history and hub.trouble is None and run not in hub.presence.streams:
-            imported = hub.machine.entities.runs.get(run)
+        if (
+            self._history
+            and hub.trouble is None
+            and self._queries.loaded
+            and not self._queries.is_connected(run)
+        ):
+            imported = self._queries.run(run)
             if imported and imported.history and not imported.live and not imported.ended:
                 hub.submit(commands.End(units.now(), run, "relay", "expired", imported.last_seq))
 
     def _submit(self, lines: list[bytes]) -> None:
         if lines:
             opening, settings = self._opening, self._settings
-            run, stream, owner, history = opening.run, opening.stream, opening.owner, self._history
-            limits = (settings.max_nesting, settings.max_pending)
             command = commands.Publish(
-                units.now(), run, stream, lines, owner, history, *limits, self._run_seq
+                at=units.now(),
+                run=opening.run,
+                stream=opening.stream,
+                lines=lines,
+                owner=opening.owner,
+                history=self._history,
+                nesting_max=settings.max_nesting,
+                pending_max=settings.max_pending,
+                run_seq=self._run_seq,
+                dialect=self._dialect,
             )
             self._hub.submit(command, self._replied)
 
@@ -177,7 +192,7 @@ class PublishEndpoint:
         if isinstance(first, wire.Welcome):
             self._run_seq = first.run_seq
             replies[0] = msgspec.structs.replace(
-                first, frame_bytes_max=self._hub.fit_frame(self._settings.max_frame_size)
+                first, frame_bytes_max=self._hub.order.fit_frame(self._settings.max_frame_size)
             )
             # In a frame of its own, for clients that read one frame and expect one message.
             self._connection.send(wire.encode(replies.pop(0)))

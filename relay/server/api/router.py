@@ -2,37 +2,59 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from http import HTTPStatus
 
 from websockets import http11
 
 from relay import wire
-from relay.server import dashboard
-from relay.server.api import control, lists, metrics, publish, watch
-from relay.server.api.request import Refusal, Request
-from relay.server.api.routes import Route
-from relay.server.auth import access
+from relay.server import metrics
+from relay.server.api import control, dashboard, lists, publish, status, watch
+from relay.server.api.request import Request
 from relay.server.net.connection import Connection, plain
 from relay.server.net.listeners import Listener
+from relay.server.net.request import Refusal
 from relay.server.services import Services
 from relay.server.state.hub import Unavailable
 from relay.server.state.store import DISK_ERRORS
 
-HEALTH_ROUTES = (Route("/healthz", None, lists.health), Route("/readyz", None, lists.readiness))
-METRICS_ROUTE = Route("/metrics", None, metrics.serve)
+
+@dataclass(frozen=True)
+class Route:
+    pattern: str
+    # None where no token is needed.
+    role: wire.Role | None
+    # An HTTP handler is a coroutine function. A WebSocket's is a plain one, which upgrades the connection.
+    handler: Callable[[Request], Awaitable[http11.Response] | None]
+    websocket: bool = False
+
+    def match(self, path: str) -> dict[str, str] | None:
+        found = re.fullmatch(self.pattern, path)
+        return found.groupdict() if found else None
+
+
+_RUN, _NUMBER = f"(?P<run>{wire.ID.pattern})", "(?P<number>[0-9]{1,18})"
+HEALTH_ROUTES = (Route("/healthz", None, status.health), Route("/readyz", None, status.readiness))
+METRICS_ROUTE = Route("/metrics", None, status.scrape)
 ROUTES = (
     Route("/v1/publish", "publish", publish.serve, websocket=True),
     Route("/v1/watch", "view", watch.serve, websocket=True),
     Route("/v1/control", "decide", control.serve, websocket=True),
-    Route("/v1/whoami", "view", access.whoami),
+    Route("/v1/whoami", "view", status.whoami),
     Route("/v1/runs", "view", lists.list_runs),
-    Route(f"/v1/runs/(?P<run>{wire.ID.pattern})", "view", lists.show_run),
+    Route(f"/v1/runs/{_RUN}", "view", lists.show_run),
     Route("/v1/approvals", "view", lists.list_approvals),
-    Route("/v1/approvals/(?P<number>[0-9]{1,18})", "view", lists.show_approval),
+    Route(f"/v1/approvals/{_NUMBER}", "view", lists.show_approval),
     METRICS_ROUTE,
     *HEALTH_ROUTES,
-    *dashboard.ROUTES,
+    Route("/", None, dashboard.file),
+    Route("/static/(?P<name>.+)", None, dashboard.file),
+    Route("/v1/dashboard/feed", "view", dashboard.feed, websocket=True),
+    Route("/v1/dashboard/history", "view", dashboard.history),
+    Route(f"/v1/dashboard/approvals/{_NUMBER}", "view", dashboard.card),
+    Route(f"/v1/dashboard/runs/{_RUN}", "view", dashboard.run_timeline),
 )
 
 log = logging.getLogger(__name__)
@@ -85,8 +107,7 @@ class Router:
             )
         for route in self._routes:
             if (parts := route.match(request.path)) is not None:
-                request.parts = parts
-                request.caller = self._services.access.admit(request, route.role)
+                request.admit(self._services.access.admit(request, route.role), parts)
                 if route.websocket and self._websockets() >= self._websockets_max:
                     self._services.acceptor.turned_away += 1
                     message = f"the relay is at its limit of {self._websockets_max} connections"

@@ -6,19 +6,20 @@ import logging
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from websockets.datastructures import Headers
-from websockets.http11 import Response
 
 from relay import units
-from relay.server.api.request import Caller, Refusal, Request, json_response
+from relay.hosts import is_loopback
 from relay.server.auth.keyring import Credential, Keyring
-from relay.server.auth.tokens import Role, TokenFile, key_of
+from relay.server.auth.tokens import TokenFile, key_of
 from relay.server.net.connection import Connection
-from relay.server.settings import Settings, is_loopback
-from relay.wire import Close
+from relay.server.net.request import HttpRequest, Refusal
+from relay.server.settings import Settings
+from relay.wire import Close, Role
 
 MAY: dict[Role, tuple[Role, ...]] = {"publish": ("publish",), "view": ("view",), "decide": ("view", "decide")}
 REASONS = ("missing", "unknown", "expired", "revoked", "role", "origin", "host")
@@ -39,8 +40,15 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 log = logging.getLogger(__name__)
 
 
-async def whoami(request: Request) -> Response:
-    return json_response({"name": request.caller.name, "role": request.caller.role or "decide"})
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    # None under --no-auth, where anything goes.
+    role: Role | None = None
+    # What the handshake's answer must name, for a browser that offered subprotocols.
+    subprotocol: str | None = None
+    # Patterns for the publishing tokens whose runs the caller may see. None stands for all.
+    owners: tuple[str, ...] | None = None
 
 
 class Access:
@@ -53,7 +61,7 @@ class Access:
         # The keys that connections have signed in with, so that a sweep need not visit each connection.
         self._in_use: set[str] = set()
 
-    def admit(self, request: Request, role: Role | None) -> Caller:
+    def admit(self, request: HttpRequest, role: Role | None) -> Caller:
         """Raises `Refusal` unless the request may use a route that needs this role."""
         headers = request.raw.headers
         self._check_site(request)
@@ -94,7 +102,7 @@ class Access:
                     connection.close(Close.REVOKED, why)
                     asyncio.get_running_loop().call_later(FAREWELL_SECONDS, connection.transport.abort)
 
-    def _check_site(self, request: Request) -> None:
+    def _check_site(self, request: HttpRequest) -> None:
         headers = request.raw.headers
         hosts = [host.lower() for host in headers.get_all("Host")]
         # A page whose name was pointed at 127.0.0.1 has an Origin that matches its Host.
@@ -114,7 +122,7 @@ class Access:
         public = urlsplit((self.settings.public_url or "").lower())
         return [public.netloc] if public.scheme == scheme else []
 
-    def _refuse(self, request: Request, reason: str, message: str) -> Refusal:
+    def _refuse(self, request: HttpRequest, reason: str, message: str) -> Refusal:
         self.refusals[reason] += 1
         # Whoever reaches the port can be refused, and must not be able to fill the log that way.
         if time.monotonic() >= self._quiet_until.get(reason, 0):

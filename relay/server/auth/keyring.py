@@ -3,7 +3,8 @@
 import logging
 from dataclasses import dataclass
 
-from relay.server.auth.tokens import Entry, Role, TokenError, TokenFile
+from relay.server.auth.tokens import Entry, TokenError, TokenFile
+from relay.wire import Role
 
 log = logging.getLogger(__name__)
 

@@ -19,8 +19,8 @@ from msgspec.structs import replace
 
 from relay import units
 from relay.journal import disk
+from relay.wire import Role
 
-Role = Literal["publish", "view", "decide"]
 State = Literal["active", "expired", "revoked"]
 
 FILE_NAME = "tokens.json"

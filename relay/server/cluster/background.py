@@ -9,14 +9,14 @@ import msgspec
 
 from relay import units
 from relay.cluster import roster, snapshots
-from relay.cluster.link import Link, Outage
+from relay.cluster.link import Link
 from relay.cluster.log import Log, Origin, new_id
 from relay.cluster.roster import Beat, Roster
-from relay.journal import checkpoint
-from relay.journal.index import Bookmark
 from relay.server.auth.tokens import Entry, TokenError, TokenFile
 from relay.server.settings import Settings
 from relay.server.state.hub import Hub
+from relay.server.state.queries import Queries
+from relay.server.state.store import Store
 
 TOKEN_SECONDS = 0.3
 SNAPSHOT_CHECK_SECONDS = 1.0
@@ -27,8 +27,9 @@ log = logging.getLogger(__name__)
 
 
 class Background:
-    def __init__(self, hub: Hub, link: Link, shared: Log, settings: Settings) -> None:
+    def __init__(self, hub: Hub, store: Store, link: Link, shared: Log, settings: Settings) -> None:
         self._hub = hub
+        self._store = store
         self._link = link
         self._shared = shared
         self._beat = Beat(units.now(), new_id())
@@ -104,17 +105,9 @@ class Background:
                 await self._save_snapshot()
 
     async def _save_snapshot(self) -> None:
-        hub, origin, head = self._hub, self._shared.applied, self._hub.machine.head
-        while hub.store.index.bookmark.head < head:
-            if not hub.ready.is_set():
-                raise Outage(hub.trouble)
-            await hub.index_soon()
-
-        def encode() -> tuple[Bookmark, bytes]:
-            with hub.store.index.dump() as (bookmark, rows):
-                return bookmark, b"".join(checkpoint.encode(bookmark, rows))
-
-        bookmark, data = await hub.store.offload("upkeep", encode)
+        origin, head = self._shared.applied, Queries(self._hub).applied
+        await self._hub.index_through(head)
+        bookmark, data = await self._store.offload("upkeep", self._store.snapshot)
         # Messages that made no record leave no trace in the bookmark.
         reached = origin if bookmark.head == head else Origin.parse(bookmark.origin)
         await snapshots.save(self._link, reached, bookmark.head, data)

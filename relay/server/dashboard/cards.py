@@ -1,16 +1,15 @@
 """Approvals as the page shows them: one card in full, and the history of decisions."""
 
 from collections.abc import Callable
-from http import HTTPStatus
 from typing import Any
 
 import msgspec
-from websockets.http11 import Response
 
-from relay import wire
 from relay.dialects.base import describe_call
+from relay.display import outcomes
 from relay.display.arguments import lay_out, likeness
-from relay.server.api.request import Refusal, Request, json_response
+from relay.server.catalog import Catalog
+from relay.server.state.queries import Queries
 from relay.text import one_line
 from relay.views import ApprovalView
 
@@ -22,7 +21,7 @@ HISTORY_PAGES_MAX = 20
 
 Row = dict[str, Any]
 
-_SHOWN: dict[str, Callable[[ApprovalView], bool]] = {
+SHOWN: dict[str, Callable[[ApprovalView], bool]] = {
     "": lambda view: True,
     "allowed": lambda view: view.allow is True,
     "denied": lambda view: view.allow is False,
@@ -36,7 +35,7 @@ def status(view: ApprovalView) -> Row:
     """All that can change about an approval, with what names it."""
     row: Row = msgspec.to_builtins(msgspec.structs.replace(view, input={}))
     del row["input"], row["reason"]
-    return row
+    return row | {"verdict": outcomes.verdict(view), "sequel": outcomes.sequel(view)}
 
 
 def request_in_short(view: ApprovalView) -> Row:
@@ -54,23 +53,16 @@ def _summary(view: ApprovalView) -> str:
     return one_line(describe_call(view.tool, view.input))
 
 
-async def show_card(request: Request) -> Response:
-    number = int(request.parts["number"])
-    if not (view := await request.services.catalog.approval(number)):
-        raise Refusal(HTTPStatus.NOT_FOUND, f"there is no approval {number}")
-    whole = await request.services.hub.store.offload("read", _request_in_full, view)
-    return json_response(status(view) | {"summary": _summary(view)} | whole)
+async def card(queries: Queries, view: ApprovalView) -> Row:
+    return status(view) | {"summary": _summary(view)} | await queries.off_loop(lambda: _request_in_full(view))
 
 
-async def list_history(request: Request) -> Response:
+async def history(catalog: Catalog, show: str, run: str | None, search: str, before: int) -> Row:
     """Requests that wait no longer, and calls that a grant let through, newest first."""
-    if not (shown := _SHOWN.get(request.query.get("show", ""))):
-        raise Refusal(HTTPStatus.BAD_REQUEST, f"show must be one of {', '.join(filter(None, _SHOWN))}")
-    run, words = request.query.get("run"), request.query.get("search", "").lower().split()
-    before = request.number("cursor", wire.SEQ_MAX)
+    shown, words = SHOWN[show], search.lower().split()
     rows: list[Row] = []
     for _ in range(HISTORY_PAGES_MAX):
-        page = await request.services.catalog.approvals(None, run, True, before, HISTORY_PAGE)
+        page = await catalog.approvals(None, run, True, before, HISTORY_PAGE)
         rows += [
             status(view) | {"summary": _summary(view)}
             for view in page.approvals
@@ -79,7 +71,7 @@ async def list_history(request: Request) -> Response:
         if not page.cursor or len(rows) >= HISTORY_PAGE // 2:
             break
         before = int(page.cursor)
-    return json_response({"approvals": rows, "cursor": page.cursor})
+    return {"approvals": rows, "cursor": page.cursor}
 
 
 def _mentions(view: ApprovalView, words: list[str]) -> bool:

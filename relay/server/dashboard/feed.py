@@ -14,13 +14,15 @@ from typing import Generic, TypeVar
 import msgspec
 
 from relay import __version__, wire
-from relay.server.api.catalog import Catalog
-from relay.server.api.request import Request
+from relay.server.catalog import Catalog
 from relay.server.dashboard import cards, files
 from relay.server.dashboard.cards import Row
 from relay.server.net.connection import Connection
 from relay.server.net.framing import text_frame
+from relay.server.policy import Policy
+from relay.server.settings import Settings
 from relay.server.state.hub import Committed, Hub, Unavailable
+from relay.server.state.queries import Queries
 from relay.server.state.store import DISK_ERRORS
 from relay.views import ApprovalView
 
@@ -37,11 +39,6 @@ BUCKETS = 60
 Key = TypeVar("Key", str, int)
 
 log = logging.getLogger(__name__)
-
-
-def serve(request: Request) -> None:
-    if request.upgrade():
-        request.services.dashboard.welcome(request.connection)
 
 
 class Mirror(Generic[Key]):
@@ -91,10 +88,11 @@ class Page:
         self._everyone.discard(self)
 
 
-class Dashboard:
-    def __init__(self, hub: Hub, catalog: Catalog) -> None:
+class Feed:
+    def __init__(self, hub: Hub, policy: Policy, settings: Settings) -> None:
         self._hub = hub
-        self._catalog = catalog
+        self._queries = Queries(hub)
+        self._catalog = Catalog(self._queries, policy, settings)
         self._pages: set[Page] = set()
         self._wake = asyncio.Event()
         self._activity: Counter[int] = Counter()
@@ -103,7 +101,7 @@ class Dashboard:
         self._forget()
         hub.on_commit.append(self._note)
 
-    def welcome(self, connection: Connection) -> None:
+    def add_page(self, connection: Connection) -> None:
         connection.endpoint = page = Page(connection, self._pages)
         self._pages.add(page)
         self._wake.set()
@@ -151,7 +149,7 @@ class Dashboard:
         if effects.approvals:
             self._approvals_seq = committed.chunk.last
         if self._mirroring:
-            self._runs.due |= effects.runs
+            self._runs.due.update(effects.runs)
             if effects.approvals:
                 self._approvals.due.update(effects.approvals)
                 self._wake.set()
@@ -159,16 +157,17 @@ class Dashboard:
     async def _tick(self) -> None:
         now = time.monotonic()
         if not self._mirroring:
-            await self._catalog.durably(self._begin)
+            await self._queries.durably(self._begin)
         if pulse_due := now >= self._pulse_due_at:
             self._pulse_due_at = now + PAUSE_SECONDS_MAX
             self._runs.advance_turn()
             self._approvals.advance_turn()
-        self._note_presence()
+        if self._queries.loaded:
+            self._note_presence()
         ids, numbers = set(), self._approvals.take_due()
         if now >= self._runs_due_at:
             ids = self._runs.take_due()
-        runs, approvals = await self._catalog.durably(lambda: self._look(ids, numbers))
+        runs, approvals = await self._queries.durably(lambda: self._look(ids, numbers))
         changed_runs, changed_approvals = self._mirror_runs(runs), self._mirror_approvals(approvals)
         if changed_runs:
             self._runs_due_at = now + min(PAUSE_SECONDS_MAX, len(changed_runs) * PAUSE_SECONDS_PER_RUN)
@@ -178,9 +177,8 @@ class Dashboard:
         self._send(update)
 
     def _begin(self) -> None:
-        entities = self._hub.machine.entities
-        self._runs.due = {id for id, run in entities.runs.items() if not run.ended}
-        self._approvals.due = {number for run in entities.runs.values() for number in run.open}
+        self._runs.due = {run.id for run in self._queries.live_runs()}
+        self._approvals.due = {approval.number for approval in self._queries.open_approvals()}
         self._mirroring = True
 
     def _note_presence(self) -> None:
@@ -188,19 +186,19 @@ class Dashboard:
         for id in connected ^ self._connected:
             if id in self._runs.rows:
                 self._runs.due.add(id)
-                if run := self._hub.machine.entities.runs.get(id):
+                if run := self._queries.run(id):
                     self._approvals.due.update(run.open)
         self._connected = connected
 
     def _look(self, ids: set[str], numbers: set[int]) -> tuple[list[Row], list[ApprovalView]]:
-        entities, catalog = self._hub.machine.entities, self._catalog
+        queries, catalog = self._queries, self._catalog
         runs = [
             msgspec.structs.asdict(catalog.view_run(run)) | {"seq": run.last_seq}
-            for run in filter(None, map(entities.run, ids))
+            for run in filter(None, map(queries.run, ids))
         ]
         approvals = [
             catalog.view_approval(approval)
-            for approval in filter(None, map(entities.approval, sorted(numbers)))
+            for approval in filter(None, map(queries.approval, sorted(numbers)))
             if approval.open or approval.number in self._approvals.rows
         ]
         return runs, approvals
@@ -232,7 +230,7 @@ class Dashboard:
                 page.connection.send_frame(update)
 
     def _snapshot(self) -> bytes:
-        about = {"journal": self._hub.store.journal.id, "version": __version__, "edition": files.edition()}
+        about = {"journal": self._queries.journal_id, "version": __version__, "edition": files.edition()}
         return self._frame("snapshot", [*self._runs.rows.values()], [*self._approvals.rows.values()], **about)
 
     def _frame(self, op: str, runs: list[Row], approvals: list[Row], **more: str) -> bytes:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from websockets.http11 import Response
 
-from relay.server.api.request import Refusal, Request
 from relay.server.net.connection import respond
+from relay.server.net.request import HttpRequest, Refusal
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
@@ -47,8 +47,7 @@ def edition() -> str:
     return hashlib.sha256(b"".join(_files().values())).hexdigest()[:16]
 
 
-async def serve(request: Request) -> Response:
-    name = request.parts.get("name", "index.html")
+def serve(request: HttpRequest, name: str) -> Response:
     if (body := _files().get(name)) is None:
         raise Refusal(HTTPStatus.NOT_FOUND, "there is no such route")
     tag = f'W/"{edition()}"'

@@ -17,6 +17,13 @@ from websockets.http11 import Request, Response
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
+from relay.library_internals import (
+    allow_header_lines,
+    in_mid_message,
+    limit_messages,
+    peer_has_closed,
+    unsent,
+)
 from relay.server.net.framing import Splitter, text_frame
 from relay.wire import Close
 
@@ -30,6 +37,10 @@ PINGS_UNANSWERED_MAX = 2
 WRITE_BUFFER_BYTES = 256 << 10
 SMALL_FRAME_BYTES_MAX = 64 << 10
 CLOSE_REASON_BYTES_MAX = 123
+URL_BYTES_MAX = 8 << 10
+# A browser sends the cookies of every service on the same host, whatever their ports.
+HEAD_BYTES_MAX = 128 << 10
+allow_header_lines(HEAD_BYTES_MAX)
 
 _PONG = b"\x8a"
 
@@ -60,6 +71,8 @@ class Connection(asyncio.Protocol):
         self._pings_unanswered = 0
         self._timer: asyncio.TimerHandle | None = None
         self._method = ""
+        self._head_bytes = 0
+        self._in_first_line = True
         self.endpoint: Endpoint | None = None
         # What the peer signed in with, so that revoking it can close this connection.
         self.credential: object = None
@@ -77,13 +90,26 @@ class Connection(asyncio.Protocol):
         if self._splitter:
             messages = self._splitter.split(data)
         else:
+            if not self._method:
+                self._limit_head(data)
             self._parse(data, messages := [])
         if messages and self.endpoint:
             self.endpoint.received(messages)
-        if self._protocol.writes:
-            if not self._method and self._protocol.writes == [b""]:
+        if due := unsent(self._protocol):
+            if not self._method and due == [b""]:
                 self.answer(plain(HTTPStatus.BAD_REQUEST, "only GET and HEAD are served, without a body"))
             self._write_protocol()
+
+    def _limit_head(self, data: bytes) -> None:
+        """websockets has one limit for the URL and for each header, and none for them all."""
+        if self._in_first_line:
+            first_line, newline, _ = data.partition(b"\n")
+            self._in_first_line = not newline
+            if self._head_bytes + len(first_line) > URL_BYTES_MAX:
+                self.answer(plain(HTTPStatus.REQUEST_URI_TOO_LONG, "the URL is too long"))
+        self._head_bytes += len(data.partition(b"\r\n\r\n")[0])
+        if self._head_bytes > HEAD_BYTES_MAX:
+            self.answer(plain(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "the headers are too large"))
 
     def _parse(self, data: bytes, messages: list[bytes]) -> bool:
         protocol = self._protocol
@@ -92,16 +118,18 @@ class Connection(asyncio.Protocol):
             if isinstance(event, Request):
                 self._method = event.method
                 self._abort_after(ANSWER_SECONDS_MAX)
+                if self.transport.is_closing():
+                    break
                 self._route(self, event)
                 # A client that sent frames without waiting for the handshake is left to websockets alone.
                 if self.is_open and data.endswith(b"\r\n\r\n") and data.count(b"\r\n\r\n") == 1:
-                    self._splitter = Splitter(self._parse, protocol.max_message_size or 0)
+                    self._splitter = Splitter(self._parse, self._frame_bytes_max)
             elif isinstance(event, Frame) and event.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
                 self._fragments += event.data
                 if event.fin:
                     messages.append(bytes(self._fragments))
                     self._fragments.clear()
-        return protocol.state is State.OPEN and protocol.current_size is None
+        return protocol.state is State.OPEN and not in_mid_message(protocol)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._everyone.discard(self)
@@ -134,7 +162,8 @@ class Connection(asyncio.Protocol):
             return False
         if subprotocol:
             response.headers["Sec-WebSocket-Protocol"] = subprotocol
-        self._protocol.max_message_size = frame_bytes_max
+        self._frame_bytes_max = frame_bytes_max
+        limit_messages(self._protocol, frame_bytes_max)
         self._protocol.send_response(response)
         self._write_protocol()
         if self._timer:
@@ -185,7 +214,7 @@ class Connection(asyncio.Protocol):
                 continue  # They would pile up behind a peer that pings and does not read.
             if data:
                 self.transport.write(data)
-            elif self._protocol.close_rcvd or not self.transport.can_write_eof():
+            elif peer_has_closed(self._protocol) or not self.transport.can_write_eof():
                 self.transport.close()
             else:
                 # Closing with unread input would reset the connection, and lose the close code.
@@ -193,7 +222,7 @@ class Connection(asyncio.Protocol):
         if self.is_open and self._protocol.state is not State.OPEN:
             self._release_endpoint()
             self.hold_reading(False)
-            self._abort_after(CLOSE_SECONDS_MAX if self._protocol.close_rcvd else REQUEST_SECONDS_MAX)
+            self._abort_after(CLOSE_SECONDS_MAX if peer_has_closed(self._protocol) else REQUEST_SECONDS_MAX)
 
     def _release_endpoint(self) -> None:
         endpoint, self.endpoint, self.is_open = self.endpoint, None, False

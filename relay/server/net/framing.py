@@ -3,13 +3,14 @@
 import struct
 from collections.abc import Callable
 
-from websockets.frames import apply_mask  # type: ignore[attr-defined]
+from relay.library_internals import unmasker
 
 # First bytes: the final bit with the text or binary opcode, and no extension's bits.
 _WHOLE_MESSAGE = (0x81, 0x82)
 _MASKED = 0x80
 # A second byte that says that the length is in the next two.
 _MASKED_16_BITS = _MASKED | 126
+apply_mask = unmasker()
 _unpack_header = struct.Struct("!BBH").unpack_from
 
 

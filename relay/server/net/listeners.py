@@ -7,8 +7,9 @@ import struct
 import sys
 from dataclasses import dataclass
 
+from relay.hosts import is_loopback
 from relay.server import systemd
-from relay.server.settings import DEFAULT_LISTEN, Settings, SettingsError, is_loopback, parse_address
+from relay.server.settings import DEFAULT_LISTEN, Settings, SettingsError, parse_address
 
 BACKLOG = 4096
 DEAD_AFTER_SECONDS = 120

@@ -5,28 +5,23 @@ A notice is marked only once it has arrived, so a crash between the two repeats 
 
 import asyncio
 import logging
-import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING
 
 from relay import units, wire
 from relay.core import commands
 from relay.core.budgets import Accounts
-from relay.core.machine import Machine
 from relay.core.model import ApprovalState, Run
-from relay.server.notify import notices, wording
-from relay.server.notify.delivery import Notification, Undelivered, deliver
-from relay.server.notify.notices import Owed
-from relay.server.policy.settings import Destination
-from relay.server.state import ended_runs
-from relay.server.state.leader_loop import refused
-
-if TYPE_CHECKING:
-    from relay.server.state.hub import Hub
+from relay.server.notify import wording
+from relay.server.notify.delivery import Undelivered, deliver, room_at
+from relay.server.notify.owed import Owed, owed_for_approval, owed_for_run
+from relay.server.policy_settings import Destination
+from relay.server.state.hub import Hub
+from relay.server.state.leader_loop import lately, refused
+from relay.server.state.queries import ENDED_RUNS_MAX, Queries
+from relay.threads import in_thread
 
 # How long the first notice waits for others of the same burst.
 GATHER_SECONDS = 1.0
@@ -39,12 +34,13 @@ log = logging.getLogger(__name__)
 class Notifier:
     """Serves one destination, across reloads for as long as that keeps its name."""
 
-    def __init__(self, hub: "Hub", lost_after: float) -> None:
+    def __init__(self, hub: Hub, lost_after: float) -> None:
         self.sent = 0
         self.failures = 0
         self._hub = hub
+        self._queries = Queries(hub)
         self._lost_after = lost_after
-        self._machine: Machine | None = None
+        self._generation: int | None = None
         self._led_since = 0.0
         # An ended run leaves memory, so those that may be owed a notice are listed for a while.
         self._ended: dict[str, None] = {}
@@ -56,7 +52,7 @@ class Notifier:
 
     def configure(self, destination: Destination, accounts: Accounts, public_url: str) -> None:
         self._destination, self._accounts, self._public_url = destination, accounts, public_url
-        self._next_try, self._backoff, self._machine = 0.0, 0.0, None
+        self._next_try, self._backoff, self._generation = 0.0, 0.0, None
 
     @property
     def minds_ends(self) -> bool:
@@ -65,16 +61,16 @@ class Notifier:
     def note_end(self, run: Run) -> None:
         if run.live and (run.failed or run.marks):
             self._ended[run.id] = None
-            if len(self._ended) > ended_runs.ENDED_RUNS_MAX:
+            if len(self._ended) > ENDED_RUNS_MAX:
                 del self._ended[next(iter(self._ended))]
 
     async def tick(self, taking_over: bool) -> None:
         hub = self._hub
         if taking_over:
             self._led_since = time.time()
-        if taking_over or self._machine is not hub.machine:
-            self._machine = hub.machine
-            for run in await ended_runs.recall(hub) if self.minds_ends else ():
+        if taking_over or self._generation != hub.generation:
+            self._generation = hub.generation
+            for run in await self._queries.runs_ended_since(lately()) if self.minds_ends else ():
                 self.note_end(run)
             return
         self._mark()
@@ -95,41 +91,41 @@ class Notifier:
     def _owed_for_approvals(self) -> Iterator[Owed]:
         if not self._destination.minds("approval"):
             return
-        entities, now = self._hub.machine.entities, time.time()
-        for approval in entities.approvals.values():
-            run = entities.runs.get(approval.run) if approval.state is ApprovalState.PENDING else None
-            if run and (owed := notices.owed_for_approval(self._destination, approval, run, now)):
+        now = time.time()
+        for approval in self._queries.open_approvals(ApprovalState.PENDING):
+            run = self._queries.run(approval.run)
+            if run and (owed := owed_for_approval(self._destination, approval, run, now)):
                 yield owed
 
     def _owed_for_runs(self) -> Iterator[Owed]:
-        destination, entities, now = self._destination, self._hub.machine.entities, time.time()
+        destination, queries, now = self._destination, self._queries, time.time()
         if not (destination.minds("lost") or destination.minds("budget") or self._ended):
             return
         # Publishers could not connect while nobody led, so they get time to come back.
         minds_loss = destination.minds("lost") and now - self._led_since >= self._lost_after
-        for run in entities.runs.values():
-            if not run.ended:
-                absent = self._hub.presence.absent_seconds(run, now) if minds_loss and not run.resting else 0
-                lost_seconds = absent if absent >= self._lost_after else None
-                yield from notices.owed_for_run(destination, run, self._accounts, lost_seconds)
-        oldest = units.to_instant(now - ended_runs.ENDED_SECONDS_MAX)
+        for run in queries.live_runs():
+            absent = queries.absent_seconds(run) if minds_loss and not run.resting else 0
+            yield from owed_for_run(
+                destination, run, self._accounts, absent if absent >= self._lost_after else None
+            )
+        oldest = lately()
         for id in list(self._ended):
             due: list[Owed] = []
-            if (ended := entities.run(id)) and (ended.ended_at or "") >= oldest:
-                due += notices.owed_for_run(destination, ended, self._accounts, None)
+            if (ended := queries.run(id)) and (ended.ended_at or "") >= oldest:
+                due += owed_for_run(destination, ended, self._accounts, None)
             if not due:
                 del self._ended[id]
             yield from due
 
     async def _send(self, owed: list[Owed]) -> None:
-        hub, machine, destination = self._hub, self._hub.machine, self._destination
+        hub, generation, destination = self._hub, self._hub.generation, self._destination
         told = [one.as_notice(self._public_url, destination.commands) for one in owed]
-        notification = wording.compose(told, self._public_url, time.time())
+        notification = wording.compose(told, self._public_url, time.time(), room_at(destination))
         await hub.durable()
-        if not hub.leading or hub.machine is not machine:
+        if not hub.leading or hub.generation != generation:
             return
         try:
-            await _deliver_aside(destination, notification)
+            await in_thread(lambda: deliver(destination, notification))
         except Undelivered as error:
             self.failures += 1
             pause = self._backoff = min(max(2 * self._backoff, BACKOFF_SECONDS[0]), BACKOFF_SECONDS[1])
@@ -160,20 +156,3 @@ def _mark_for(owed: Owed, name: str) -> commands.Mark:
     number = owed.approval.number if owed.approval else None
     text = f"{'reminded' if owed.reminder else 'notified'} {name} that {wording.tell(owed.event, number)}"
     return commands.Mark(units.now(), owed.run.id, owed.key, text, number)
-
-
-async def _deliver_aside(destination: Destination, notification: Notification) -> None:
-    """On a thread that nobody joins, so that a service that hangs cannot hold up the daemon's exit."""
-    outcome: Future[None] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            deliver(destination, notification)
-        except Undelivered as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
-
-    threading.Thread(target=work, name="notify", daemon=True).start()
-    await asyncio.wrap_future(outcome)

@@ -3,14 +3,10 @@
 import json
 import re
 from collections import Counter
-from typing import TYPE_CHECKING
 
-from relay.server.notify.delivery import Notification
+from relay.server.notify.notification import ANY_ROOM, Notice, Notification, Room
 from relay.text import SUMMARY_CHARS_MAX, one_line
 from relay.units import spell_duration, to_seconds
-
-if TYPE_CHECKING:
-    from relay.server.notify.notices import Notice
 
 DIGEST_NOTICES_MAX = 5
 DIGEST_DETAIL_CHARS_MAX = 80
@@ -57,31 +53,37 @@ def trial(name: str, public_url: str) -> Notification:
     return Notification("A test from the relay", text, f"{public_url}/", [])
 
 
-def compose(notices: "list[Notice]", public_url: str, now: float) -> Notification:
-    """One notice in full, or a digest of several."""
+def compose(notices: list[Notice], public_url: str, now: float, room: Room = ANY_ROOM) -> Notification:
+    """One notice in full, or a digest of several. What does not fit is left out, but never the link."""
     if len(notices) == 1:
         notice = notices[0]
-        text = f"{_describe(notice, now, SUMMARY_CHARS_MAX)}\n{notice.url}"
-        return Notification(_headline(notice), text, notice.url, notices)
+        title = room.fit_title(_headline(notice))
+        limit = room.beside(title) - len(notice.url) - 1
+        words = one_line(_describe(notice, now, SUMMARY_CHARS_MAX), max(limit, 1))
+        return Notification(title, f"{words}\n{notice.url}", notice.url, notices)
     counts = Counter(notice.event for notice in notices)
     title = ", ".join(f"{count:,} {_WORDS[event][1 if count == 1 else 2]}" for event, count in counts.items())
-    entries: list[str] = []
+    title, entries = room.fit_title(title), list[str]()
+    limit = room.beside(title) - len(f"\n\nand {len(notices):,} more\n{public_url}/")
     for notice in notices[:DIGEST_NOTICES_MAX]:
         entry = f"{_headline(notice)}\n{_describe(notice, now, DIGEST_DETAIL_CHARS_MAX)}\n{notice.url}"
-        if len(json.dumps([*entries, entry])) <= DIGEST_BYTES_MAX:
+        if (
+            len(json.dumps([*entries, entry])) <= DIGEST_BYTES_MAX
+            and len("\n\n".join([*entries, entry])) <= limit
+        ):
             entries.append(entry)
     if more := len(notices) - len(entries):
         entries.append(f"and {more:,} more\n{public_url}/")
     return Notification(title, "\n\n".join(entries), f"{public_url}/", notices)
 
 
-def _headline(notice: "Notice") -> str:
+def _headline(notice: Notice) -> str:
     still = "still " if notice.reminder else ""
     number = f" {notice.approval}" if notice.approval else ""
     return f"Run {disarm(notice.run)} {still}{_WORDS[notice.event][0]}{number}"
 
 
-def _describe(notice: "Notice", now: float, limit: int) -> str:
+def _describe(notice: Notice, now: float, limit: int) -> str:
     """The daemon's words come first: at the start of a line, more would count as markup."""
     detail = disarm(one_line(notice.detail, limit))
     if notice.event != "approval":

@@ -1,9 +1,8 @@
 """What the daemon decides and reports by itself: deadlines, rules, budgets and notifications."""
 
 import asyncio
-import re
 from collections import Counter
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -14,14 +13,10 @@ from relay.core.matching import listed
 from relay.core.model import Approval, Run
 from relay.server.notify.notifier import Notifier
 from relay.server.policy.enforcer import Enforcer
-from relay.server.policy.settings import PolicySettings
+from relay.server.settings import Settings
+from relay.server.state.hub import Committed, Hub
 from relay.server.state.leader_loop import while_leading
-
-if TYPE_CHECKING:
-    from relay.server.settings import Settings
-    from relay.server.state.hub import Committed, Hub
-
-__all__ = ["Policy", "PolicySettings", "public_url_of"]
+from relay.server.state.queries import Queries
 
 # In the year 9999: a later deadline cannot be written down.
 LAST_SECOND = 253_402_214_400
@@ -32,21 +27,21 @@ Observer = TypeVar("Observer")
 class Policy:
     """What is not set has no task, and does not observe the hub."""
 
-    def __init__(self, hub: "Hub", settings: "Settings") -> None:
+    def __init__(self, hub: Hub, settings: Settings) -> None:
         self._hub = hub
-        self._lost_after = min(settings.lost_after, settings.abandon_after)
+        self._queries = Queries(hub)
         self._enforcer = Enforcer(hub)
         self._notifiers: dict[str, Notifier] = {}
         self._reloaded = asyncio.Event()
         self.reload(settings)
 
-    def reload(self, settings: "Settings") -> None:
+    def reload(self, settings: Settings) -> None:
         self._accounts = accounts = budgets.Accounts(listed(settings.budget), listed(settings.price))
         self._enforcer.configure(listed(settings.rule), settings.approval_timeout, accounts)
         before, self._notifiers = self._notifiers, {}
         for destination in listed(settings.notify):
-            notifier = before.get(destination.name) or Notifier(self._hub, self._lost_after)
-            notifier.configure(destination, accounts, public_url_of(settings))
+            notifier = before.get(destination.name) or Notifier(self._hub, settings.lost_seconds)
+            notifier.configure(destination, accounts, settings.public_address)
             self._notifiers[destination.name] = notifier
         self._minding_ends = [notifier for notifier in self._notifiers.values() if notifier.minds_ends]
         _observe(self._hub.on_asked, self._enforcer.asked, bool(settings.rule))
@@ -88,29 +83,21 @@ class Policy:
         runs = GaugeMetricFamily(
             "relay_budget_runs", "Runs with a budget that have not ended.", labels=("state",)
         )
-        if self._accounts.budgets and self._hub.loaded.is_set():
-            live = (run for run in self._hub.machine.entities.runs.values() if not run.ended)
+        if self._accounts.budgets and self._queries.loaded:
+            live = self._queries.live_runs()
             states = Counter(spending.state for spending in map(self._accounts.spending, live) if spending)
             for state in get_args(budgets.State):
                 runs.add_metric((state,), states[state])
         return [notifications, runs]
 
-    def _note_spending(self, committed: "Committed") -> None:
+    def _note_spending(self, committed: Committed) -> None:
         self._enforcer.changed(committed.effects.runs)
 
-    def _note_ends(self, committed: "Committed") -> None:
-        runs = self._hub.machine.entities.runs
-        for id in committed.effects.runs:
-            if (run := runs.get(id)) and run.ended_at:
+    def _note_ends(self, committed: Committed) -> None:
+        for run in committed.effects.runs.values():
+            if run.ended:
                 for notifier in self._minding_ends:
                     notifier.note_end(run)
-
-
-def public_url_of(settings: "Settings") -> str:
-    """Without the setting, links work on the daemon's own host."""
-    scheme = "https" if settings.tls_cert else "http"
-    listen = re.sub(r"^(0\.0\.0\.0|\[::\]):", "localhost:", settings.listen.strip())
-    return (settings.public_url or f"{scheme}://{listen}").strip().rstrip("/")
 
 
 def _observe(observers: list[Observer], observer: Observer, wanted: bool) -> None:

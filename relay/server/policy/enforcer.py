@@ -1,8 +1,7 @@
 """Decides by rule, denies what has waited too long, and acts on runs that pass their budgets."""
 
 import time
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Iterable, Sequence
 
 from relay import units
 from relay.core import commands
@@ -11,12 +10,10 @@ from relay.core.commands import Command
 from relay.core.machine import CANCEL_REACH_SECONDS
 from relay.core.model import Approval, ApprovalState, Run
 from relay.core.rules import Rule, Ruling, judge
-from relay.server.state import ended_runs
-from relay.server.state.leader_loop import refused
+from relay.server.state.hub import Hub
+from relay.server.state.leader_loop import lately, refused
+from relay.server.state.queries import Queries
 from relay.wire import How, Message
-
-if TYPE_CHECKING:
-    from relay.server.state.hub import Hub
 
 BY = "relay"
 # After a start or a reload, what is pending is judged in slices, so that publishers are not held up.
@@ -24,8 +21,9 @@ JUDGED_AT_ONCE_MAX = 500
 
 
 class Enforcer:
-    def __init__(self, hub: "Hub") -> None:
+    def __init__(self, hub: Hub) -> None:
         self._hub = hub
+        self._queries = Queries(hub)
         self._in_flight: set[Hashable] = set()
         self.configure((), None, Accounts())
 
@@ -50,9 +48,9 @@ class Enforcer:
         if self._hub.leading and approval.state is ApprovalState.PENDING:
             self._consider(approval, time.time())
 
-    def changed(self, runs: set[str]) -> None:
+    def changed(self, runs: Iterable[str]) -> None:
         if self._changed is not None and self._hub.leading:
-            self._changed |= runs
+            self._changed.update(runs)
         else:
             self._changed = None
 
@@ -61,14 +59,13 @@ class Enforcer:
             changed, self._changed = self._changed, set()
             if taking_over or changed is None:
                 # A run's last report often comes with its end, which a stop or a reload may follow at once.
-                changed = {
-                    run.id for run in await ended_runs.recall(self._hub) if self._accounts.excesses(run)
-                }
+                ended = await self._queries.runs_ended_since(lately())
+                changed = {run.id for run in ended if self._accounts.excesses(run)}
                 if not self._hub.leading:
                     self._changed = None
                     return
-                changed |= {id for id, run in self._hub.machine.entities.runs.items() if not run.ended}
-            for run in filter(None, map(self._hub.machine.entities.run, changed)):
+                changed |= {run.id for run in self._queries.live_runs()}
+            for run in filter(None, map(self._queries.run, changed)):
                 self._hold_to_budget(run)
         if self.decides:
             self._look_over_pending(time.time())
@@ -76,7 +73,7 @@ class Enforcer:
     def _look_over_pending(self, now: float) -> None:
         known, self._waiting = self._waiting, {}
         judged = 0
-        for approval in list(self._hub.machine.entities.approvals.values()):
+        for approval in self._queries.open_approvals():
             if approval.state is ApprovalState.PENDING:
                 key = (approval.number, approval.at)
                 if (waiting := known.get(key)) and now < waiting[0]:
@@ -98,7 +95,7 @@ class Enforcer:
 
     def _judge(self, approval: Approval) -> tuple[float, Ruling]:
         """When the request expires, and what the rules say."""
-        run = self._hub.machine.entities.run(approval.run)
+        run = self._queries.run(approval.run)
         ruling = judge(self._rules, approval.call, run.owner, run.labels) if run else Ruling()
         if run and ruling.action == "allow" and (run.cancel or self._accounts.excesses(run)):
             ruling = Ruling()
@@ -106,7 +103,9 @@ class Enforcer:
 
     def _decide(self, approval: Approval, allow: bool, how: How, note: str, rule: str | None) -> None:
         number = approval.number
-        decision = commands.Decide(units.now(), number, allow, BY, "once", how, note, rule, approval.at)
+        decision = commands.Decide(
+            units.now(), number, allow, BY, how=how, note=note, rule=rule, asked_at=approval.at
+        )
         self._submit(number, decision)
 
     def _hold_to_budget(self, run: Run) -> None:

@@ -18,13 +18,14 @@ from relay import units
 from relay.core import commands
 from relay.core.commands import Command
 from relay.core.effects import Effects
-from relay.core.entities import Changes
 from relay.core.machine import Machine
 from relay.core.model import Approval
 from relay.journal.disk import JournalError
 from relay.journal.format import Chunk, Draft
 from relay.journal.index import Bookmark
 from relay.journal.recovery import bookmark_at
+from relay.journal.tables import Rows
+from relay.server.state.order import LocalOrder, Order, Reply
 from relay.server.state.presence import Presence
 from relay.server.state.store import DISK_ERRORS, Reload, Store, describe_trouble, is_index_damage
 from relay.wire import Close, Error, Message
@@ -40,8 +41,6 @@ RETRY_SECONDS = 0.5
 RELOAD_SECONDS_MAX = 5
 # A row that no rebuild mends must not keep publishers out.
 REBUILD_PAUSE_SECONDS = 600
-
-Reply = Callable[[list[Message]], None]
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +58,11 @@ class Committed(Struct):
 
 
 class Hub:
+    """`machine` and `store` are for this package. The rest of the daemon reads through `Queries`."""
+
     machine: Machine
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, make_order: Callable[["Hub"], Order] = LocalOrder) -> None:
         self.store = store
         self.presence = Presence()
         # The last record that is durable and has been announced.
@@ -76,33 +77,37 @@ class Hub:
         self.to_flush: list[Callable[[], None]] = []
         # Called with the cause when this node loses its cluster.
         self.on_stale: list[Callable[[str], None]] = []
+        # Each implies the one before: state is in memory; the disk takes commits; commands are taken.
         self.loaded = asyncio.Event()
+        self.writable = asyncio.Event()
         self.ready = asyncio.Event()
-        self._committing = asyncio.Event()
+        # Counts how often state was read from disk. What was seen in an earlier generation may be undone.
+        self.generation = 0
         self._replies: list[tuple[Reply, list[Message], int]] = []
         self._draft = Draft()
-        self._batch_bytes = 0
+        self.batch_bytes = 0
         self._blocked: deque[Callable[[], None]] = deque()
         self._wake = asyncio.Event()
         self._fault: Exception | None = None
         self._indexing: asyncio.Task[None] | None = None
         self._indexed_at = -math.inf
         self._next_rebuild_at = 0.0
-        self._stopping = False
+        self.stopping = False
+        self.order = make_order(self)
 
     @property
     def leading(self) -> bool:
         """Whether this daemon does what must happen once: deadlines, rules and notifications."""
-        return self.trouble is None
+        return self.trouble is None and self.loaded.is_set() and self.order.leads
 
     @property
     def may_lag(self) -> bool:
         """Whether other nodes may have records that this one cannot get just now."""
-        return False
+        return self.order.shared and self.trouble is not None
 
     @property
     def has_room(self) -> bool:
-        return self._batch_bytes < self.batch_bytes_max and not self._stopping
+        return self.order.waiting_bytes < self.batch_bytes_max and not self.stopping
 
     def when_room(self, resume: Callable[[], None]) -> None:
         """Publishers take their turns in the order in which they were held up."""
@@ -113,7 +118,7 @@ class Hub:
         if self.trouble is not None:
             reply([Error("unavailable", self.trouble)])
         else:
-            self._apply(command, reply)
+            self.order.submit(command, reply)
 
     async def call(self, command: Command) -> Message:
         answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
@@ -127,14 +132,6 @@ class Hub:
         if self.machine.head > self.head and not await self._round():
             raise Unavailable(self.trouble)
 
-    async def catch_up(self) -> bool:
-        """Take in what other nodes have acknowledged, and say whether that could be done."""
-        return True
-
-    def fit_frame(self, bytes_max: int) -> int:
-        """The largest frame that can be ordered, within that limit."""
-        return int(bytes_max)
-
     async def reloaded(self) -> None:
         """Wait out the short time in which state is read again after a failure."""
         try:
@@ -143,12 +140,15 @@ class Hub:
         except TimeoutError:
             raise Unavailable(self.trouble) from None
 
-    async def index_soon(self) -> None:
-        """Have the index catch up without its usual lag, and wait for one step of that."""
-        self._indexed_at = -math.inf
-        await self._round()
-        if self._indexing:
-            await asyncio.shield(self._indexing)
+    async def index_through(self, seq: int) -> None:
+        """Have the index catch up to that record, without its usual lag. Raises `Unavailable`."""
+        while self.store.index.bookmark.head < seq:
+            if not self.ready.is_set():
+                raise Unavailable(self.trouble)
+            self._indexed_at = -math.inf
+            await self._round()
+            if self._indexing:
+                await asyncio.shield(self._indexing)
 
     def nudge(self) -> None:
         """Look at what is due by the clock: rotation, and the index."""
@@ -156,20 +156,28 @@ class Hub:
 
     def note_error(self, error: BaseException) -> None:
         """Any reader may be the first to find the index damaged. It is then rebuilt."""
-        if is_index_damage(error) and self._committing.is_set() and time.monotonic() >= self._next_rebuild_at:
-            self._fault, self._next_rebuild_at = error, time.monotonic() + REBUILD_PAUSE_SECONDS
-            self._wake.set()
+        if is_index_damage(error) and self.writable.is_set() and time.monotonic() >= self._next_rebuild_at:
+            self._next_rebuild_at = time.monotonic() + REBUILD_PAUSE_SECONDS
+            self.reload(error)
+
+    def reload(self, cause: Exception) -> None:
+        """Throw state away, and read it from disk again."""
+        self._fault = cause
+        self._wake.set()
 
     def stop(self) -> None:
         """Take no more commands. `run` returns once those already taken are durable."""
-        self.trouble, self._stopping = "the relay is stopping", True
+        self.trouble, self.stopping = "the relay is stopping", True
         self.ready.clear()
         self.store.stopping.set()
         self._wake.set()
 
     async def run(self) -> None:
+        await self.order.run(self._commit_and_recover)
+
+    async def _commit_and_recover(self) -> None:
         cause: Exception | None = None
-        while not self._stopping:
+        while not self.stopping:
             try:
                 if not self.loaded.is_set():
                     await self._load(cause)
@@ -177,16 +185,16 @@ class Hub:
                 if cause:
                     await self._write_index(*self._take_changes())
                     log.info("writing works again")
-                self._committing.set()
-                if not self._stopping:
-                    self._become_ready()
+                self.writable.set()
+                if not self.stopping:
+                    self.order.disk_ready()
                 await self._commit_until_stopped()
             except JournalError:
                 raise
             except Exception as error:
-                first_failure, cause = self._committing.is_set(), error
+                first_failure, cause = self.writable.is_set(), error
                 self._fail(error)
-                if not first_failure and not self._stopping:
+                if not first_failure and not self.stopping:
                     await asyncio.sleep(RETRY_SECONDS)
 
     async def _round(self) -> bool:
@@ -196,11 +204,17 @@ class Hub:
         self._wake.set()
         return not await answer
 
-    def _become_ready(self) -> None:
+    def serve(self) -> None:
+        """For the order: take commands from now on."""
         self.trouble = None
         self.ready.set()
 
-    def _apply(self, command: Command, reply: Reply) -> None:
+    def can_apply(self, generation: int) -> bool:
+        """For the order: whether state is still that generation's, and can be committed."""
+        return generation == self.generation and self.writable.is_set() and not (self._fault or self.stopping)
+
+    def apply(self, command: Command, reply: Reply) -> None:
+        """For the order: it is this command's turn."""
         effects = self.machine.effects
         asked = len(effects.asked)
         try:
@@ -211,7 +225,7 @@ class Hub:
             replies = []
         self._replies.append((reply, replies, len(effects.outgoing)))
         if type(command) is commands.Publish:
-            self._batch_bytes += sum(map(len, command.lines)) + RECORD_BYTES * len(command.lines)
+            self.batch_bytes += sum(map(len, command.lines)) + RECORD_BYTES * len(command.lines)
         if len(effects.records) >= PACK_RECORDS:
             self._pack()
         self._wake.set()
@@ -228,15 +242,16 @@ class Hub:
         if self._indexing:
             await self._indexing
         self._fault = None
-        self.machine = await self.store.offload("commit", self.store.recover, cause)
+        self.machine = await self.order.load(lambda: self.store.offload("commit", self.store.recover, cause))
+        self.generation += 1
         self.head, self._draft = self.machine.head, Draft()
         self.loaded.set()
 
     async def _commit_until_stopped(self) -> None:
         journal = self.store.journal
-        while not self._stopping or self._replies:
+        while not self.stopping or self._replies:
             await self._wake.wait()
-            if not self._stopping:
+            if not self.stopping:
                 self._wake.clear()
             if self._fault:
                 raise self._fault
@@ -251,14 +266,15 @@ class Hub:
         self._pack()
         records, self._draft = self._draft, Draft()
         effects, count = self.machine.take_effects(), len(self._replies)
-        changes = self.machine.entities.take_changes() if self._index_due() else None
-        self._batch_bytes = 0
+        horizon = self.machine.entities.horizon
+        rows = Rows.of(self.machine.entities.take_changes()) if self._index_due() else None
+        self.batch_bytes = 0
         if self._blocked:
             # Soon, not now: the write starts first, and they fill the next batch while it runs.
-            asyncio.get_running_loop().call_soon(self._make_room)
+            asyncio.get_running_loop().call_soon(self.make_room)
         if records:
             started = time.perf_counter()
-            chunk = await self._append(records)
+            chunk = await self.store.offload("commit", self.store.journal.append, records, self.order.origin)
             seconds, self.head = time.perf_counter() - started, chunk.last
         replies, self._replies = self._replies[:count], self._replies[count:]
         self._announce(effects, replies)
@@ -266,12 +282,9 @@ class Hub:
             committed = Committed(effects, chunk, seconds)
             for observer in self.on_commit:
                 observer(committed)
-        if changes:
-            bookmark = bookmark_at(self.store.journal.tip, changes.horizon)
-            self._indexing = asyncio.create_task(self._trail(changes, bookmark))
-
-    async def _append(self, records: Draft) -> Chunk:
-        return await self.store.offload("commit", self.store.journal.append, records)
+        if rows:
+            bookmark = bookmark_at(self.store.journal.tip, horizon)
+            self._indexing = asyncio.create_task(self._trail(rows, bookmark))
 
     def _announce(self, effects: Effects, replies: list[tuple[Reply, list[Message], int]]) -> None:
         """Messages go out in the order of their commands, so a welcome misses and repeats none."""
@@ -290,7 +303,8 @@ class Hub:
         for flush in flushes:
             flush()
 
-    def _make_room(self) -> None:
+    def make_room(self) -> None:
+        """Let publishers that were held up go on."""
         while self._blocked and self.has_room:
             self._blocked.popleft()()
 
@@ -300,44 +314,46 @@ class Hub:
             return False
         return lag >= INDEX_LAG_RECORDS or time.monotonic() - self._indexed_at >= INDEX_LAG_SECONDS
 
-    def _take_changes(self) -> tuple[Changes, Bookmark]:
-        changes = self.machine.entities.take_changes()
-        return changes, bookmark_at(self.store.journal.tip, changes.horizon)
+    def _take_changes(self) -> tuple[Rows, Bookmark]:
+        entities = self.machine.entities
+        return Rows.of(entities.take_changes()), bookmark_at(self.store.journal.tip, entities.horizon)
 
-    async def _write_index(self, changes: Changes, bookmark: Bookmark) -> None:
+    async def _write_index(self, rows: Rows, bookmark: Bookmark) -> None:
         entities = self.machine.entities
         try:
-            await self.store.offload("index", self.store.index.write, changes, bookmark)
+            await self.store.offload("index", self.store.index.write, rows, bookmark)
         except DISK_ERRORS:
             # Memory no longer knows that these changes are unwritten.
             self.loaded.clear()
             raise
         entities.evict(self.presence.streams)
 
-    async def _trail(self, changes: Changes, bookmark: Bookmark) -> None:
+    async def _trail(self, rows: Rows, bookmark: Bookmark) -> None:
         try:
-            await self._write_index(changes, bookmark)
+            await self._write_index(rows, bookmark)
         except DISK_ERRORS as error:
-            self._fault = error
-            self._wake.set()
+            self.reload(error)
         finally:
             self._indexing, self._indexed_at = None, time.monotonic()
 
     def _fail(self, error: Exception) -> None:
         trouble = describe_trouble(error)
-        if trouble != self.trouble or self._committing.is_set():
+        if trouble != self.trouble or self.writable.is_set():
             log.error("%s", trouble, exc_info=None if isinstance(error, (Reload, *DISK_ERRORS)) else error)
-        if self._committing.is_set():
+        if self.writable.is_set():
             self.loaded.clear()
-        self._committing.clear()
-        self._batch_bytes = 0
+        self.writable.clear()
+        self.batch_bytes = 0
         replies, self._replies = self._replies, []
-        self._refuse(trouble, [reply for reply, _, _ in replies])
+        self.refuse(trouble, [reply for reply, _, _ in replies])
 
-    def _refuse(self, trouble: str, waiting: list[Reply]) -> None:
+    def refuse(self, trouble: str, waiting: list[Reply]) -> None:
+        """Take no commands for now, and turn away those that wait."""
+        for observer in self.on_stale if self.order.shared and self.ready.is_set() else ():
+            observer(trouble)
         self.ready.clear()
         self.trouble = trouble
-        for reply in waiting:
+        for reply in waiting + self.order.drop_waiting():
             reply([Error("unavailable", trouble)])
         self._flush()
         self._blocked.clear()

@@ -1,22 +1,23 @@
 """Runs a chore for as long as this daemon is the one that must do it."""
 
-import asyncio
 import logging
+import time
+from asyncio import sleep
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
+from relay import units
+from relay.server.state.hub import Hub
 from relay.wire import Error, Message
-
-if TYPE_CHECKING:
-    from relay.server.state.hub import Hub
 
 TICK_SECONDS = 0.25
 RETRY_SECONDS = 5.0
+# An earlier leader may have left something undone for the runs that ended this long ago.
+ENDED_SECONDS_MAX = 3600
 
 log = logging.getLogger(__name__)
 
 
-async def while_leading(hub: "Hub", chore: Callable[[bool], Awaitable[None]]) -> None:
+async def while_leading(hub: Hub, chore: Callable[[bool], Awaitable[None]]) -> None:
     """Call `chore` at each tick, telling it whether it must take over from state alone."""
     taking_over = True
     while True:
@@ -29,8 +30,12 @@ async def while_leading(hub: "Hub", chore: Callable[[bool], Awaitable[None]]) ->
             # A failing disk is the hub's to report. Nothing here is worth stopping the journal for.
             if hub.leading:
                 log.exception("a deadline, budget or notification must wait")
-                await asyncio.sleep(RETRY_SECONDS)
-        await asyncio.sleep(TICK_SECONDS)
+                await sleep(RETRY_SECONDS)
+        await sleep(TICK_SECONDS)
+
+
+def lately() -> str:
+    return units.to_instant(time.time() - ENDED_SECONDS_MAX)
 
 
 def refused(replies: list[Message]) -> bool:

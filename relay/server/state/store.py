@@ -10,7 +10,7 @@ from typing import Literal, TypeGuard, TypeVar
 from relay.core.machine import Machine
 from relay.journal import checkpoint, index, recovery
 from relay.journal.disk import Directory, sync_directory
-from relay.journal.index import Index
+from relay.journal.index import Bookmark, Index
 from relay.journal.journal import Journal
 from relay.journal.reader import Reader
 from relay.server.settings import Settings
@@ -89,6 +89,11 @@ class Store:
     def drop_index(self) -> None:
         self._close_index()
         Index.delete(self._index_path)
+
+    def snapshot(self) -> tuple[Bookmark, bytes]:
+        """A checkpoint for another node."""
+        with self.index.dump() as (bookmark, rows):
+            return bookmark, b"".join(checkpoint.encode(bookmark, rows))
 
     def adopt(self, snapshot: bytes, now: str) -> None:
         """Go on from another node's checkpoint. A crash at any step leaves a node that is still behind."""

@@ -11,7 +11,7 @@ from relay.core import commands
 from relay.journal import checkpoint, retention
 from relay.journal.disk import JournalError
 from relay.server.settings import Settings
-from relay.server.state.hub import Hub
+from relay.server.state.hub import Hub, Unavailable
 from relay.server.state.store import DISK_ERRORS
 from relay.wire import Ok
 
@@ -44,12 +44,12 @@ class Upkeep:
         hub, settings = self._hub, self._settings
         await hub.ready.wait()
         # Publishers could not connect while the daemon was down, so they get time to come back.
-        next_sweep = time.time() + min(settings.lost_after, settings.abandon_after)
+        next_sweep = time.time() + settings.lost_seconds
         while True:
             await asyncio.sleep(TICK_SECONDS)
             hub.nudge()
             if not hub.ready.is_set():
-                next_sweep = time.time() + min(settings.lost_after, settings.abandon_after)
+                next_sweep = time.time() + settings.lost_seconds
             elif (now := time.time()) >= next_sweep:
                 next_sweep = now + min(settings.abandon_after / 10, 10)
                 self.end_lost_runs(now)
@@ -108,8 +108,8 @@ class Upkeep:
             self._checkpointed = await store.offload("upkeep", self._find_checkpoint)
         # One checkpoint serves until retention catches up with it.
         if self._checkpointed < first - 1:
-            while store.index.bookmark.head < first - 1 and hub.ready.is_set():
-                await hub.index_soon()
+            with suppress(Unavailable):
+                await hub.index_through(first - 1)
             self._checkpointed = await store.offload("upkeep", store.save_checkpoint)
         if self._checkpointed >= first - 1 and isinstance(
             await hub.call(commands.Forget(units.now(), first)), Ok

@@ -7,7 +7,7 @@ import sys
 import pytest
 import trustme
 
-from relay.adapters.hooks import runner
+from relay.adapters.hooks import claude_code
 from relay.dialects.claude_code import TERMINAL_TOOLS
 from tests.client.support import events, pending, spool_files, start_with_tokens
 from tests.support import PATIENCE_SECONDS as LONG
@@ -147,7 +147,7 @@ def test_a_relay_that_never_answers_leaves_the_prompt_to_the_terminal(daemon):
 
 
 def test_questions_stay_in_the_terminal(daemon):
-    assert set(runner.TERMINAL_TOOLS) == TERMINAL_TOOLS
+    assert set(claude_code.TERMINAL_TOOLS) == TERMINAL_TOOLS
     result = call(daemon.url, PERMISSION.replace(b'"Bash"', b'"AskUserQuestion"'))
     assert (result.stdout, len(events(daemon)), daemon.approvals()) == (b"", 1, [])
 
@@ -199,3 +199,12 @@ def test_a_call_imports_nothing_heavy(daemon):
     imported = {line.split("|")[-1].strip() for line in traced.stderr.decode().splitlines()}
     assert len(events(daemon)) == 1 and "relay.client.sync_sender" in imported
     assert not imported & {"asyncio", "click", "websockets", "logging", "ssl", "relay.dialects"}
+
+
+def test_headless_it_denies_on_a_system_that_it_cannot_run_on(daemon):
+    script = "import sys; sys.modules['fcntl'] = None; from relay.__main__ import main; main()"
+    command = [sys.executable, "-c", script, *HOOK, "--headless"]
+    result = subprocess.run(command, input=PRE, env=environment(RELAY_URL=daemon.url), capture_output=True)
+    output = json.loads(result.stdout)["hookSpecificOutput"]
+    assert (result.returncode, output["permissionDecision"]) == (0, "deny")
+    assert "WSL" in output["permissionDecisionReason"]

@@ -87,3 +87,10 @@ def test_metrics_count_it_all(daemon):
     for name in ("rejected_total", "publishers", "viewers", "approvals_pending", "decisions_total"):
         assert daemon.metric(f"relay_{name}") == 1
     assert daemon.metric("relay_journal_commit_seconds_count") == 3
+
+
+def test_the_cookies_of_other_services_are_no_obstacle_up_to_a_bound(daemon):
+    assert daemon.request("/", headers={"Cookie": "a=" + "x" * 60_000})[0] == 200
+    with socket.create_connection(("127.0.0.1", daemon.port)) as raw:
+        raw.sendall(b"GET / HTTP/1.1\r\n" + b"Cookie: %b\r\n" % (b"x" * 43_700) * 3)
+        assert raw.recv(12) == b"HTTP/1.1 431"

@@ -17,7 +17,18 @@ from tests.core.test_machine import machine
 from tests.journal.test_durability import noise
 from tests.server.cluster.support import Wire, same_journals
 from tests.server.support import issue
-from tests.support import ROOT, SAMPLES, ask, find_program, free_port, line, needs, relay, until
+from tests.support import (
+    PATIENCE_SECONDS,
+    ROOT,
+    SAMPLES,
+    ask,
+    find_program,
+    free_port,
+    line,
+    needs,
+    relay,
+    until,
+)
 
 pytestmark = needs("nats-server")
 
@@ -255,7 +266,7 @@ def test_nats_passwords_and_tls_can_be_set(make_nats, make_daemon, tmp_path):
 
 def test_the_shipped_nats_configuration_is_valid(tmp_path):
     variables = {f"NATS_ROUTE_{n}": f"nats://route:secret@127.0.0.{n}:6222" for n in (1, 2, 3)}
-    variables |= dict.fromkeys(("NATS_NAME", "NATS_ROUTE_PASSWORD", "NATS_RELAY_PASSWORD"), "word")
+    variables |= dict.fromkeys(("NATS_NAME", "NATS_ROUTE_PASSWORD", "NATS_RELAY_PASSWORD"), '"12345678"')
     check = [find_program("nats-server"), "-t", "-c", ROOT / "deploy/nats.conf"]
     result = subprocess.run(check, env=variables | {"NATS_STORE": str(tmp_path)}, capture_output=True)
     assert result.returncode == 0, result.stderr
@@ -283,3 +294,25 @@ def test_clients_leave_a_node_that_is_cut_off_and_its_late_open_ends_nobody(
 
 def test_a_frame_may_be_a_quarter_of_the_stream(start_node):
     assert start_node("--nats-stream-size", "4MiB").publisher().welcome["frame_bytes_max"] == 1 << 20
+
+
+def test_a_percent_encoded_password_works_and_a_wrong_one_is_named(make_nats, make_daemon):
+    limits = "jetstream { max_bytes_required: true }"
+    server = make_nats(
+        f'accounts {{ A {{ users: [{{ user: relay, password: "a/b+c==" }}], {limits} }} }}'
+    ).start()
+
+    def node(scheme, password):
+        return make_daemon(
+            "--nats", f"{scheme}://relay:{password}@127.0.0.1:{server.port}", "--nats-stream-size", "8MiB"
+        )
+
+    assert node("nats", "a%2Fb%2Bc%3D%3D").start().publisher().publish("{}") == []
+    for scheme, password, words in (
+        ("nats", "guessed", b"NATS refuses this relay's login"),
+        ("tls", "a%2Fb%2Bc==", b"TLS with NATS"),
+    ):
+        refused = node(scheme, password).start("/healthz")
+        until(lambda: refused.request("/readyz")[2].startswith(words))  # noqa: B023
+    launch(unencoded := node("nats", "a/b+c=="))
+    assert unencoded.process.wait(PATIENCE_SECONDS) == 1 and "percent-encode" in unencoded.log

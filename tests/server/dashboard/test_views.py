@@ -171,7 +171,7 @@ def test_the_history_says_who_decided_and_what_the_harness_then_did(daemon, visi
     rows = page.get_by_role("row")
     expect(rows.filter(has_text="make x")).to_contain_text("Allowed by localBut the harness denied it")
     expect(rows.filter(has_text="make y")).to_contain_text("Not answered")
-    expect(rows.filter(has_text="pytest -v")).to_contain_text("Allowed by a standing grant")
+    expect(rows.filter(has_text="pytest -v")).to_contain_text("Allowed by an earlier, wider approval")
     expect(rows.filter(has_text="still-waits")).to_have_count(0)
     denied.publish(settled(False))
     expect(rows.filter(has_text="git push")).to_contain_text("Denied by localopen a pull requestConfirmed")

@@ -1,17 +1,20 @@
 import logging
 import socket
+import ssl
+import subprocess
 from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
 from cryptography.hazmat.primitives import serialization
 
+from relay import client
 from relay.cli import relay as relay_command
 from relay.server import startup_message
 from relay.server.net.listeners import Listener
 from relay.server.settings import Settings
 from tests.server.support import Certificates, fetch, issue, reload, running
-from tests.support import RELAY, Peer, Publisher, ask, line, until
+from tests.support import RELAY, Peer, Publisher, ask, line, needs, until
 
 
 @pytest.fixture
@@ -111,3 +114,28 @@ def test_tokens_that_would_cross_a_network_in_clear_draw_a_warning(caplog, host,
         never_listening.bind((host, 0))
         startup_message.announce(Settings(tls_cert=tls, tls_key=tls), [Listener(never_listening, False)])
     assert ("in clear" in caplog.text) == warned
+
+
+@needs("openssl")
+def test_a_ca_from_plain_openssl_is_trusted_also_where_python_is_strict(make_daemon, tmp_path, monkeypatch):
+    def openssl(command):
+        subprocess.run(["openssl", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+
+    names = "-addext subjectAltName=IP:127.0.0.1"
+    key = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    openssl(f"{key} -subj /CN=ca -keyout ca.key -out ca.pem")
+    openssl(f"{key} -subj /CN=r -CA ca.pem -CAkey ca.key {names} -keyout r.key -out r.pem")
+    daemon = make_daemon("--tls-cert", tmp_path / "r.pem", "--tls-key", tmp_path / "r.key")
+    daemon._answers = lambda path: "listening" in daemon.log
+    url, usual = daemon.start().url.replace("ws:", "wss:"), ssl.create_default_context
+
+    def as_from_3_13(**options):
+        context = usual(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_from_3_13)
+    monkeypatch.setenv("RELAY_CA", str(tmp_path / "ca.pem"))
+    assert list(client.runs(url)) == []
+    with pytest.raises(client.Refused, match=r"check that .*ca\.pem holds its CA"):
+        list(client.runs(url.replace("127.0.0.1", "localhost")))

@@ -19,8 +19,8 @@ from relay.core.ledger import MARKS_MAX
 from relay.core.model import Approval, ApprovalState, Run
 from relay.dialects.facts import Asked
 from relay.server.notify import delivery, wording
-from relay.server.notify.notices import Notice, owed_for_approval
-from relay.server.policy.settings import Destination
+from relay.server.notify.owed import Notice, owed_for_approval
+from relay.server.policy_settings import Destination, open_service
 from relay.units import now, to_seconds
 from tests.server.policy.support import ALLOW_PYTEST, SECRET, Receiver, end, marks, spend, states
 from tests.support import PATIENCE_SECONDS, ask, find_program, free_port, line, needs, relay, until
@@ -183,8 +183,8 @@ def notice(detail, run="r1"):
 def test_agent_text_reaches_a_service_with_no_mention_link_or_markup(receiver, monkeypatch, url):
     url = url.format(receiver.address)
     if url.startswith("slack"):
-        monkeypatch.setattr(type(delivery.check_service(url)), "webhook_url", f"http://{receiver.address}")
-        assert receiver.address in delivery.check_service(url).webhook_url
+        monkeypatch.setattr(type(open_service(url)), "webhook_url", f"http://{receiver.address}")
+        assert receiver.address in open_service(url).webhook_url
     notification = wording.compose([notice(LOUD, "_r_")], "https://relay.example.com", 0)
     delivery.deliver(Destination(name="chat", url=url), notification)
     said = json.dumps(receiver.bodies(1)[0], ensure_ascii=False)
@@ -287,3 +287,14 @@ def test_notify_test_says_how_each_destination_fared(config, receiver):
     assert result.returncode == 1 and b"hunter2" not in result.stderr
     assert [body["title"] for body in receiver.bodies()] == 2 * ["A test from the relay"]
     assert relay("notify", "test", "--to", "hook", RELAY_CONFIG=str(file)).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "url", [f"pover://{'u' * 30}@{'t' * 30}", f"twilio://AC{'a' * 32}:{'b' * 32}@{'1' * 11}/{'2' * 11}"]
+)
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_notification_fits_its_service_and_keeps_its_link(url, count):
+    service, room = open_service(url), delivery.room_at(Destination(name="n", url=url))
+    made = wording.compose([notice("x" * 500, "r" * 128)] * count, "https://relay.example.com", 0, room)
+    whole = made.text if service.title_maxlen else f"{made.title}\r\n{made.text}"
+    assert len(whole) <= service.body_maxlen <= 1024 and made.text.endswith(made.url)

@@ -52,7 +52,7 @@ export function History({ query }) {
     </div>`}
     ${!list.rows.length && list.current && !list.more &&
     html`<${Empty} icon="clock" title=${query.size ? "No decision matches" : "No decisions yet"}>
-      <p>Every answer is kept here, with the calls that a standing grant let through.</p>
+      <p>Every answer is kept here, with the calls that an earlier, wider approval let through.</p>
     <//>`}
     ${list.more && html`<button class="button more" onClick=${list.more}>Look further back</button>`}`;
 }

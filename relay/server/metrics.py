@@ -5,13 +5,12 @@ Every label's values come from a table in the code, so no publisher can add a se
 
 import asyncio
 import math
-import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from http import HTTPStatus
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -22,15 +21,16 @@ from relay import __version__, units
 from relay.core.model import ApprovalState
 from relay.core.usage import NOTHING
 from relay.dialects.base import Other
-from relay.dialects.decoding import EVENTS, NotAnEvent
-from relay.server.api.request import Request
-from relay.server.auth.access import REASONS
-from relay.server.auth.tokens import Role
+from relay.dialects.decoding import NotAnEvent
+from relay.dialects.table import EVENTS
+from relay.server.auth.access import REASONS, Access
+from relay.server.net.acceptor import Acceptor
 from relay.server.net.connection import respond
-from relay.server.state.hub import Committed
-
-if TYPE_CHECKING:
-    from relay.server.services import Services
+from relay.server.policy import Policy
+from relay.server.state.hub import Committed, Hub
+from relay.server.state.queries import DiskUsage, Queries
+from relay.server.viewers import Viewers
+from relay.wire import Role
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 COMMIT_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -44,12 +44,6 @@ EVENT_LABELS: dict[type, tuple[str, str]] = {Other: ("other", "other")} | {
 }
 
 Gauge, Total = GaugeMetricFamily, CounterMetricFamily
-
-
-async def serve(request: Request) -> Response:
-    metrics = request.services.metrics
-    await metrics.measure_disk()
-    return respond(HTTPStatus.OK, generate_latest(metrics.registry), CONTENT_TYPE)
 
 
 def while_not_ready() -> Response:
@@ -70,8 +64,15 @@ class _Basics(Collector):
 
 
 class Metrics(Collector):
-    def __init__(self, services: "Services") -> None:
-        self._services = services
+    def __init__(
+        self, hub: Hub, acceptor: Acceptor, access: Access, viewers: Viewers, policy: Policy
+    ) -> None:
+        self._hub = hub
+        self._queries = Queries(hub)
+        self._acceptor = acceptor
+        self._access = access
+        self._viewers = viewers
+        self._policy = policy
         self._events: Counter[type] = Counter()
         self._decisions: Counter[tuple[str, bool]] = Counter()
         self._written_bytes = 0
@@ -90,7 +91,7 @@ class Metrics(Collector):
         self._lag_seconds = self._histogram(
             "relay_event_loop_lag_seconds", "How late the event loop ran a timer.", LAG_BUCKETS
         )
-        services.hub.on_commit.append(self._count)
+        hub.on_commit.append(self._count)
 
     async def run(self) -> None:
         while True:
@@ -98,25 +99,25 @@ class Metrics(Collector):
             await asyncio.sleep(LAG_PROBE_SECONDS)
             self._lag_seconds.observe(max(0, time.monotonic() - due))
 
-    async def measure_disk(self) -> None:
-        """A disk that fails or hangs must not fail the scrape: the last figures stand."""
+    async def scrape(self) -> Response:
+        # A disk that fails or hangs must not fail the scrape: the last figures stand.
         with suppress(OSError):
-            measuring = self._services.hub.store.offload("read", self._measure_disk)
             async with asyncio.timeout(DISK_SECONDS_MAX):
-                self._disk = await measuring
+                self._disk = _disk_metrics(await self._queries.disk_usage())
+        return respond(HTTPStatus.OK, generate_latest(self.registry), CONTENT_TYPE)
 
     def collect(self) -> Iterator[Metric]:
-        hub = self._services.hub
+        hub = self._hub
         yield from _Basics(hub.trouble is None).collect()
         yield Gauge("relay_reload_failed", "1 if the last reload was refused.", self.reload_failed)
         yield from self._ingest()
         yield from self._disk
         yield from self._connections()
-        yield from self._access()
+        yield from self._tokens()
         yield from self._spending()
-        if hub.loaded.is_set():
+        if self._queries.loaded:
             yield from self._approvals()
-        yield from self._services.policy.collect()
+        yield from self._policy.collect()
 
     def _histogram(self, name: str, help: str, buckets: tuple[float, ...]) -> Histogram:
         return Histogram(name, help, buckets=buckets, registry=self.registry)
@@ -133,18 +134,8 @@ class Metrics(Collector):
         if effects.spent is not NOTHING:
             self._spent = self._spent.plus(effects.spent)
 
-    def _measure_disk(self) -> list[Metric]:
-        journal = self._services.hub.store.journal
-        sizes, usage = journal.sizes(), shutil.disk_usage(journal.directory.path)
-        return [
-            Gauge("relay_journal_size_bytes", "The segments' size on disk.", sum(sizes.values())),
-            Gauge("relay_journal_segments", "Segment files.", len(sizes)),
-            Gauge("relay_disk_free_bytes", "Free space on the journal's file system.", usage.free),
-            Gauge("relay_disk_size_bytes", "The size of that file system.", usage.total),
-        ]
-
     def _ingest(self) -> Iterator[Metric]:
-        hub = self._services.hub
+        hub = self._hub
         by_labels: Counter[tuple[str, str]] = Counter()
         for kind, labels in EVENT_LABELS.items():
             by_labels[labels] += self._events[kind]
@@ -155,10 +146,10 @@ class Metrics(Collector):
         yield Total("relay_rejected", "Lines that were no event.", self._events[NotAnEvent])
         yield Total("relay_journal_written_bytes", "Bytes of records made durable.", self._written_bytes)
         yield Gauge("relay_journal_head_seq", "The newest durable record.", hub.head)
-        yield Total("relay_journal_damage", "Damaged places that reads met.", hub.store.reader.damage_found)
+        yield Total("relay_journal_damage", "Damaged places that reads met.", self._queries.damage_found)
 
     def _connections(self) -> Iterator[Metric]:
-        hub, acceptor, viewers = self._services.hub, self._services.acceptor, self._services.viewers.everyone
+        hub, acceptor, viewers = self._hub, self._acceptor, self._viewers.everyone
         yield Gauge("relay_publishers", "Connected publishers.", len(hub.presence.everyone()))
         yield Gauge("relay_viewers", "Connected viewers.", len(viewers))
         lag = hub.head - min((viewer.cursor for viewer in viewers), default=hub.head)
@@ -167,8 +158,8 @@ class Metrics(Collector):
         yield Gauge("relay_connections_limit", "The most WebSockets at once.", acceptor.websockets_max)
         yield Total("relay_connections_refused", "Connections that found no room.", acceptor.turned_away)
 
-    def _access(self) -> Iterator[Metric]:
-        access, now = self._services.access, units.now()
+    def _tokens(self) -> Iterator[Metric]:
+        access, now = self._access, units.now()
         refusals = {reason: access.refusals[reason] for reason in REASONS}
         yield _labelled(Total, "relay_auth_refusals", "Requests that got 401 or 403.", "reason", refusals)
         active = [e for e in (access.keyring.entries if access.keyring else ()) if e.state(now) == "active"]
@@ -194,13 +185,22 @@ class Metrics(Collector):
             for allow in (True, False):
                 decisions.add_metric((how, str(allow).lower()), self._decisions[how, allow])
         yield decisions
-        approvals = self._services.hub.machine.entities.approvals.values()
+        approvals = self._queries.open_approvals()
         asked = [a.at for a in approvals if a.state is ApprovalState.PENDING]
         decided = [a.decision.at for a in approvals if a.state is ApprovalState.DECIDED and a.decision]
         yield Gauge("relay_approvals_pending", "Approvals that wait for a decision.", len(asked))
         yield Gauge("relay_approval_oldest_pending_seconds", "The longest such wait.", _oldest(asked))
         yield Gauge("relay_decisions_undelivered", "Decisions that no harness has confirmed.", len(decided))
         yield Gauge("relay_decision_oldest_undelivered_seconds", "The oldest one's age.", _oldest(decided))
+
+
+def _disk_metrics(usage: DiskUsage) -> list[Metric]:
+    return [
+        Gauge("relay_journal_size_bytes", "The segments' size on disk.", usage.journal_bytes),
+        Gauge("relay_journal_segments", "Segment files.", usage.segments),
+        Gauge("relay_disk_free_bytes", "Free space on the journal's file system.", usage.free_bytes),
+        Gauge("relay_disk_size_bytes", "The size of that file system.", usage.total_bytes),
+    ]
 
 
 def _labelled(

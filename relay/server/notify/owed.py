@@ -9,28 +9,14 @@ from relay.core.ledger import MARKS_MAX
 from relay.core.model import Approval, Run
 from relay.core.rules import command_of
 from relay.dialects.base import describe_call
+from relay.server.notify.notification import Notice
 from relay.server.notify.wording import quote
-from relay.server.policy.settings import Destination
+from relay.server.policy_settings import Destination
 from relay.units import spell_duration, to_seconds
 
 TOOL_CHARS_MAX = 40
 # Reminders stop short of the bound on marks: a destination whose mark was pushed out would be told anew.
 REMINDED_MARKS_MAX = MARKS_MAX - 20
-
-
-class Notice(Struct, kw_only=True):
-    """One thing to tell, as a webhook gets it. `id` stays the same if it must be sent again."""
-
-    id: str
-    event: str
-    at: str
-    run: str
-    labels: dict[str, str]
-    url: str
-    detail: str
-    approval: int | None = None
-    tool: str | None = None
-    reminder: int = 0
 
 
 class Owed(Struct, frozen=True):

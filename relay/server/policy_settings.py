@@ -1,7 +1,8 @@
 """The settings for deadlines, rules, budgets, prices and notifications. A reload replaces them all."""
 
+import logging
 from collections import Counter
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
@@ -9,12 +10,19 @@ from msgspec import Meta, Struct
 from relay.core.budgets import Budget, Price
 from relay.core.matching import Pattern, Selector, check_name, fits, listed
 from relay.core.rules import Rule
-from relay.server.notify import delivery
 from relay.units import Duration
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase
 
 REMINDERS_MAX = 50
 
 Occasion = Literal["approval", "lost", "failed", "budget"]
+
+
+# These log addresses, even in warnings, and an address is a secret.
+for _library in ("apprise", "urllib3"):
+    logging.getLogger(_library).propagate = False
 
 
 class Delay(Duration):
@@ -49,7 +57,7 @@ class Destination(Selector, kw_only=True):
         if self.webhook and not _is_http(self.webhook):
             raise ValueError(f"{self.name}: webhook must be an address such as https://example.com/hook")
         if self.url:
-            delivery.check_service(self.url)
+            open_service(self.url)
 
     def minds(self, event: str) -> bool:
         return fits(self.events, event)
@@ -78,6 +86,23 @@ class PolicySettings(Struct, kw_only=True):
             )
         _check_distinct("rule", [rule.name for rule in listed(self.rule)])
         _check_distinct("notify", [destination.name for destination in listed(self.notify)])
+
+
+def open_service(url: str) -> "NotifyBase":
+    """Apprise is imported on first use: a daemon that notifies nobody does not pay for it."""
+    import apprise
+
+    unbranded = {"app_id": "relay", "app_desc": "relay", "image_url_mask": "", "image_url_logo": ""}
+    # Otherwise it sends on threads of its own, which the interpreter waits for at exit.
+    on_this_thread = {"async_mode": False, "service_timeout": 0}
+    options: dict[str, Any] = unbranded | on_this_thread
+    asset = apprise.AppriseAsset(**options)
+    if (service := apprise.Apprise.instantiate(url.strip(), asset)) is None:
+        raise ValueError(
+            "url is none that Apprise knows: write one such as ntfys://HOST/TOPIC, "
+            "or use webhook for a plain HTTP address"
+        )
+    return service
 
 
 def _check_distinct(table: str, names: list[str]) -> None:

@@ -1,0 +1,120 @@
+"""A publisher's side of the protocol, with no socket and no clock.
+
+A driver connects with `backlog.query`, hands each message to `receive`, writes what `next_frame` gives, and
+calls `disconnected` at the end. `AsyncSender` and `SyncSender` are the two drivers.
+"""
+
+from collections.abc import Callable
+
+from relay import wire
+from relay.client.backlog import Backlog, stand_in
+from relay.client.errors import Closed, not_a_relay
+from relay.client.requests import Answer, OpenRequests, Request
+
+# A frame costs far more than a line, but a huge one would hold up its own acknowledgement.
+BATCH_BYTES = 256 << 10
+IN_FLIGHT_BYTES_MAX = 4 << 20
+# Frames shrink no further for a proxy.
+FRAME_BYTES_MIN = 1024
+
+
+class StartOver(Exception):
+    """The relay no longer has all that it acknowledged, so the rest goes in a new stream."""
+
+
+class Sender:
+    """`observe` gets each message once it has been taken in, and before any request is answered by it."""
+
+    def __init__(self, backlog: Backlog, observe: Callable[[wire.Message], None] = lambda _: None) -> None:
+        self.backlog = backlog
+        self.requests = OpenRequests()
+        self.cancel: wire.Cancelled | None = None
+        self.welcomed = False
+        # How many lines the relay has taken, in all of this sender's streams.
+        self.delivered = 0
+        self._observe = observe
+        self._relay_bytes_max = wire.FRAME_BYTES_MAX
+        # The smallest frame that is known to be too large for a proxy on the way.
+        self._refused_bytes = wire.SEQ_MAX
+        self._largest_frame = 0
+
+    @property
+    def line_bytes_max(self) -> int:
+        return min(self._relay_bytes_max, self._refused_bytes - 1)
+
+    def add(self, lines: list[bytes], request: Request | None = None) -> None:
+        self.backlog.append(*lines)
+        if request:
+            self.requests.add(self.backlog.end, request)
+
+    def next_frame(self) -> bytes:
+        """Empty while there is nothing to send, or too much is unacknowledged."""
+        if not self.welcomed or self.backlog.sent_bytes >= IN_FLIGHT_BYTES_MAX:
+            return b""
+        room = min(BATCH_BYTES, self._relay_bytes_max, self._refused_bytes // 2)
+        lines, pos = self.backlog.next_lines(room)
+        frame = b"\n".join(lines)
+        if len(frame) > self.line_bytes_max:
+            self.receive(wire.Rejected(pos, too_large(frame, self.line_bytes_max)))
+            frame = stand_in(frame)
+        self._largest_frame = max(self._largest_frame, len(frame))
+        return frame
+
+    def receive(self, message: wire.Message | wire.Record) -> None:
+        """Raises `StartOver` for a welcome that does not fit, and `Refused` if there is none."""
+        if isinstance(message, wire.Record) or self.welcomed == isinstance(message, wire.Welcome):
+            raise not_a_relay()
+        before = len(self.backlog)
+        match message:
+            case wire.Ack():
+                self.backlog.acknowledge(message.pos)
+            case wire.Welcome():
+                self._resume(message)
+            case wire.Decision() if message.stream != self.backlog.stream:
+                return
+            case wire.Cancelled():
+                if message == self.cancel:
+                    return
+                self.cancel = message
+        self.delivered += before - len(self.backlog)
+        self._observe(message)
+        self._answer_requests(message)
+
+    def disconnected(self, cause: BaseException) -> bool:
+        """Returns whether to connect again at once, since the next try will go differently."""
+        self.welcomed = False
+        largest, self._largest_frame = self._largest_frame, 0
+        if isinstance(cause, Closed) and cause.code == wire.Close.TOO_LARGE and largest > FRAME_BYTES_MIN:
+            self._refused_bytes = largest
+            return True
+        return isinstance(cause, StartOver)
+
+    def _resume(self, welcome: wire.Welcome) -> None:
+        if not self.backlog.resume(welcome):
+            again = self.requests.renumber(self.backlog.acknowledged)
+            self.backlog.start_over()
+            for request in again:
+                self.add(request.lines, request)
+            raise StartOver
+        self.welcomed = True
+        self._relay_bytes_max = welcome.frame_bytes_max or wire.FRAME_BYTES_MAX
+
+    def _answer_requests(self, message: wire.Message) -> None:
+        match message:
+            case wire.Decision(approval, pos=pos, allow=allow, scope=scope, by=by, how=how, note=note):
+                self.requests.answer(pos, Answer(allow, how, note, by, scope, approval))
+            case wire.Abandoned():
+                self.requests.answer(message.pos, Answer(False, "abandoned", "no decision will come"))
+            case wire.Rejected():
+                self.requests.fail_line(message.pos, f"the request was not accepted: {message.reason}")
+            case wire.Cancelled():
+                # The relay denies only what it had at the time, and a request may have crossed the cancel.
+                self.requests.answer_all(answer_to(message))
+
+
+def too_large(line: bytes, bytes_max: int) -> str:
+    return f"{len(line):,} bytes: it is larger than {bytes_max:,} bytes, so a note took its place"
+
+
+def answer_to(cancel: wire.Cancelled) -> Answer:
+    return Answer(False, "cancelled", cancel.reason or "the run was cancelled", cancel.by)

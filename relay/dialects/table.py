@@ -1,0 +1,20 @@
+"""Every dialect, by the name that streams declare and records are stored with."""
+
+from relay.dialects import acp, avatar, claude_code, relay, speccoder
+from relay.dialects.dialect import Dialect
+
+RELAY = relay.DIALECT
+OTHER = Dialect("other")
+# What a stream that declares nothing may speak. This never grows: later harnesses share tags with these.
+GUESSED = (avatar.DIALECT, speccoder.DIALECT, acp.DIALECT, claude_code.DIALECT)
+
+_ALL = (*GUESSED, RELAY, OTHER)
+DIALECTS = {dialect.name: dialect for dialect in _ALL}
+if len(DIALECTS) < len(_ALL):
+    raise TypeError("two dialects have the same name")
+
+EVENTS = tuple(kind for dialect in _ALL for kind in dialect.events)
+
+
+def unknown_dialect(name: str) -> str:
+    return f"there is no dialect {name[:64]!r}: choose one of {', '.join(sorted(DIALECTS))}"

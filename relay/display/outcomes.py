@@ -1,0 +1,83 @@
+"""How a request came out, in words. The terminal and the page both take theirs from here."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from relay.views import ApprovalView, DecisionView
+from relay.wire import DecisionRecord
+
+Tone = Literal["good", "bad", "warn", "plain"]
+
+_VERDICTS = {True: "allowed", False: "denied", None: "closed"}
+_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "plain"}
+
+
+class Verdict(Struct):
+    """Such as `allowed`, `for this run`, `by oncall`. The page says `by you` for its own decisions."""
+
+    word: str
+    tone: Tone
+    scope: str = ""
+    source: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.word, self.scope, self.source)))
+
+
+class Sequel(Struct):
+    """What the harness did after the verdict."""
+
+    text: str = ""
+    tone: Tone = "plain"
+
+
+def source_of(how: str, by: str, rule: str | None = None) -> str:
+    """Who or what decided, or cancelled. What is done by rule without naming one is a budget's work."""
+    if how == "rule":
+        return f"by rule {rule}" if rule else "by its budget"
+    return "at its deadline" if how == "expired" else f"by {by}"
+
+
+def of_decision(made: DecisionRecord | DecisionView) -> Verdict:
+    scope = f"for this {made.scope}" if made.allow and made.scope != "once" else ""
+    return Verdict(_VERDICTS[made.allow], _TONES[made.allow], scope, source_of(made.how, made.by, made.rule))
+
+
+def verdict(approval: ApprovalView) -> Verdict:
+    """The decision that was made in the relay, or else the harness's own."""
+    if approval.decision:
+        return of_decision(approval.decision)
+    if not (word := approval.settlement):
+        return Verdict("pending" if approval.state == "pending" else "not answered", "plain")
+    source = "in the harness" + (f" ({word.by})" if word.by else "")
+    source = "by an earlier, wider approval" if word.granted else source
+    return Verdict(_VERDICTS[word.allowed], _TONES[word.allowed], source=source)
+
+
+def sequel(approval: ApprovalView) -> Sequel:
+    made, word = approval.decision, approval.settlement
+    if approval.state == "abandoned":
+        return Sequel("the agent never confirmed it" if made else "the agent stopped waiting")
+    if approval.state == "decided" and approval.connected:
+        return Sequel("waiting for the agent to confirm")
+    if approval.state == "decided":
+        return Sequel("the agent is offline, and is told when it is back", "warn")
+    if not word:
+        return Sequel()
+    if word.granted:
+        return Sequel("went ahead without asking")
+    if word.allowed is None:
+        return Sequel("the agent did not say how it came out")
+    if not made:
+        return Sequel("reported by the agent")
+    if word.allowed == made.allow:
+        return Sequel("confirmed by the agent")
+    return Sequel(f"but the harness {_VERDICTS[word.allowed]} it", "bad")
+
+
+def in_short(approval: ApprovalView) -> str:
+    """The verdict, with the sequel only where the verdict alone would mislead."""
+    made = approval.decision
+    undone = made and (approval.state == "abandoned" or approval.allow != made.allow)
+    return f"{verdict(approval)}, {sequel(approval).text}" if undone else str(verdict(approval))

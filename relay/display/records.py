@@ -1,0 +1,26 @@
+"""A record in words, for the terminal and the page."""
+
+from relay import wire
+from relay.dialects.base import Entry
+from relay.display import outcomes
+
+
+def describe_own(record: wire.Record) -> tuple[str, Entry]:
+    """A summary of a record that the relay wrote itself, and its place in a timeline."""
+    match record:
+        case wire.DecisionRecord():
+            return str(outcomes.of_decision(record)), Entry("approval", record.note, ok=record.allow)
+        case wire.RejectedRecord():
+            return f"line {record.pos} was rejected: {record.reason}", Entry("note", record.line, ok=False)
+        case wire.RunRecord():
+            return f"published by {record.owner}", Entry("note")
+        case wire.CancelRecord():
+            source = outcomes.source_of(record.how, record.by)
+            return f"asked to stop {source}", Entry("note", record.reason, ok=False)
+        case wire.EndRecord():
+            return f"ended by {record.by}", Entry("task")
+        case wire.MarkRecord():
+            return record.text or record.key, Entry("note", minor=not record.text)
+        case wire.RetentionRecord():
+            return f"records before {record.first} were given up", Entry("note")
+    return record.kind, Entry("note")

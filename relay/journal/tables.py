@@ -1,0 +1,80 @@
+"""Each kind of entity that is stored. The index, its trimming and the checkpoint follow from this list."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from relay.core.entities import Changes
+from relay.core.model import Approval, Entity, Run, Stream
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    shape: type[Entity]
+    # The last column is `body`, the entity's JSON. `columns` gives the values of those before it.
+    schema: str
+    columns: Callable[[Any], tuple[object, ...]]
+    # A column of whole numbers above zero, by which a checkpoint pages through the rows.
+    paged_by: str
+    # Which rows retention forgets, once it has given up the records before `:first`.
+    forgotten: str
+
+
+# Rows are forgotten in this order.
+TABLES = (
+    Table(
+        name="runs",
+        shape=Run,
+        schema="""
+            CREATE TABLE runs (
+                id TEXT PRIMARY KEY, number INT, started_at TEXT, ended INT, last_seq INT, body TEXT);
+            CREATE INDEX runs_by_start ON runs (started_at, number);
+            CREATE INDEX runs_not_ended ON runs (id) WHERE NOT ended;""",
+        columns=attrgetter("id", "number", "started_at", "ended", "last_seq"),
+        paged_by="rowid",
+        forgotten="ended AND last_seq < :first",
+    ),
+    Table(
+        name="streams",
+        shape=Stream,
+        schema="""
+            CREATE TABLE streams (
+                run_number INT, id TEXT, body TEXT, PRIMARY KEY (run_number, id)) WITHOUT ROWID;""",
+        columns=attrgetter("run_number", "id"),
+        paged_by="run_number",
+        forgotten="run_number < :first AND run_number NOT IN (SELECT number FROM runs)",
+    ),
+    Table(
+        name="approvals",
+        shape=Approval,
+        schema="""
+            CREATE TABLE approvals (
+                number INTEGER PRIMARY KEY, run TEXT, state TEXT, granted INT, last_seq INT, body TEXT);
+            CREATE INDEX approvals_by_run ON approvals (run);
+            CREATE INDEX approvals_by_state ON approvals (state);""",
+        columns=attrgetter("number", "run", "state.value", "granted", "last_seq"),
+        paged_by="number",
+        forgotten="number < :first AND last_seq < :first AND state IN ('settled', 'abandoned')",
+    ),
+)
+_BY_SHAPE = {table.shape: table for table in TABLES}
+
+
+class Rows(Struct):
+    """Changes as they were when they were taken, so that another thread can write them."""
+
+    by_table: dict[str, list[tuple[object, ...]]] = {}
+    spans: dict[str, list[int]] = {}
+
+    @classmethod
+    def of(cls, changes: Changes) -> "Rows":
+        rows = cls({table.name: [] for table in TABLES}, changes.spans)
+        for entity in changes.entities:
+            table = _BY_SHAPE[type(entity)]
+            rows.by_table[table.name].append((*table.columns(entity), msgspec.json.encode(entity).decode()))
+        return rows

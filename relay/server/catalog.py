@@ -1,0 +1,138 @@
+"""Runs and approvals as callers see them: their state, with what the policy adds."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from relay.core.model import Approval, Run
+from relay.server.policy import Policy
+from relay.server.settings import Settings
+from relay.server.state.queries import Queries, RunKey
+from relay.text import one_line
+from relay.views import ApprovalPage, ApprovalView, DecisionView, RunPage, RunView, SettlementView
+
+
+@dataclass
+class RunQuery:
+    state: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    # Looked for in the id, the goal and the labels, in any case.
+    search: str = ""
+
+    def matches(self, run: Run) -> bool:
+        if not self.labels.items() <= run.labels.items():
+            return False
+        texts = (run.id, run.goal, *run.labels.values()) if self.search else ("",)
+        return any(self.search.lower() in text.lower() for text in texts)
+
+    def needles(self) -> list[str]:
+        texts = [*self.labels.values(), *([self.search] if self.search.isascii() else [])]
+        return [msgspec.json.encode(text).decode()[1:-1] for text in texts if text]
+
+
+class Catalog:
+    """The `view_*` methods show state that may not be durable yet: use them inside `Queries.durably`."""
+
+    def __init__(self, queries: Queries, policy: Policy, settings: Settings) -> None:
+        self._queries = queries
+        self._policy = policy
+        self._lost_after = settings.lost_seconds
+
+    def state_of(self, run: Run) -> str:
+        if run.ended:
+            return "ended"
+        if not run.resting and self._queries.absent_seconds(run) >= self._lost_after:
+            return "lost"
+        return "waiting" if run.open and self._queries.pending(run) else "running"
+
+    def view_run(self, run: Run) -> RunView:
+        usage = msgspec.structs.replace(run.usage, usd=self._policy.cost(run))
+        return RunView(
+            run=run.id,
+            labels=run.labels,
+            state=self.state_of(run),
+            connected=self._queries.is_connected(run.id),
+            outcome=run.outcome,
+            failed=run.failed,
+            events=run.events,
+            rejected=run.rejected,
+            **msgspec.structs.asdict(usage),
+            usd_estimated=usage.usd != run.usage.usd,
+            owner=run.owner,
+            dialect=run.dialect or "relay",
+            goal=one_line(run.goal),
+            doing=one_line(run.doing),
+            pending=len(self._queries.pending(run)),
+            cancelled=run.cancel is not None,
+            started_at=run.started_at,
+            last_at=run.last_at,
+            ended_at=run.ended_at,
+            budget=self._policy.budget(run),
+        )
+
+    def view_approval(self, approval: Approval) -> ApprovalView:
+        call, made, word = approval.call, approval.decision, approval.settlement
+        allow, by, how = (made.allow, made.by, str(made.how)) if made else (None, None, None)
+        if word and not (made and word.allowed in (None, made.allow)):
+            by, how = word.by or None, "grant" if word.granted else "harness"
+        run = self._queries.run(approval.run)
+        return ApprovalView(
+            approval=approval.number,
+            run=approval.run,
+            id=call.id,
+            tool=call.tool,
+            state=approval.state,
+            allow=word.allowed if word else allow,
+            by=by,
+            how=how,
+            at=approval.at,
+            stream=approval.stream,
+            pos=approval.pos,
+            dialect=approval.dialect,
+            task=call.task,
+            class_=call.category,
+            reason=call.reason,
+            input=call.input,
+            cut=call.cut,
+            scopes=call.scopes,
+            labels=run.labels if run else {},
+            connected=self._queries.is_connected(approval.run, approval.stream),
+            deadline=self._policy.deadline(approval),
+            decision=msgspec.convert(made, DecisionView | None, from_attributes=True),
+            settlement=msgspec.convert(word, SettlementView | None, from_attributes=True),
+            closed_at=approval.closed_at,
+            owner=run.owner if run else "",
+            history=approval.history,
+        )
+
+    async def run(self, id: str) -> RunView | None:
+        def look() -> RunView | None:
+            run = self._queries.run(id)
+            return self.view_run(run) if run else None
+
+        return await self._queries.durably(look)
+
+    async def approval(self, number: int) -> ApprovalView | None:
+        def look() -> ApprovalView | None:
+            approval = self._queries.approval(number)
+            return self.view_approval(approval) if approval else None
+
+        return await self._queries.durably(look)
+
+    async def runs(self, query: RunQuery, before: RunKey, limit: int) -> RunPage:
+        def wanted(run: Run) -> bool:
+            return query.matches(run) and (query.state is None or query.state == self.state_of(run))
+
+        needles = query.needles() if query.state in (None, "ended") else None
+        head, found = await self._queries.runs(wanted, self.view_run, before, limit, needles)
+        keys = sorted(found, reverse=True)
+        cursor = "{}_{}".format(*keys[limit - 1]) if len(keys) > limit else None
+        return RunPage(head, [found[key] for key in keys[:limit]], cursor)
+
+    async def approvals(
+        self, state: str | None, run: str | None, grants: bool, before: int, limit: int
+    ) -> ApprovalPage:
+        head, found = await self._queries.approvals(self.view_approval, state, run, grants, before, limit)
+        numbers = sorted(found, reverse=True)
+        cursor = str(numbers[limit - 1]) if len(numbers) > limit else None
+        return ApprovalPage(head, [found[number] for number in numbers[:limit]], cursor)

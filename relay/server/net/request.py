@@ -1,0 +1,46 @@
+"""An HTTP request with its parameters, and the refusals that it may meet."""
+
+from http import HTTPStatus
+from urllib.parse import parse_qsl, unquote
+
+from websockets import http11
+
+from relay import wire
+from relay.server.net.connection import Connection, respond
+
+
+class Refusal(Exception):
+    def __init__(self, status: HTTPStatus, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = headers
+
+
+class HttpRequest:
+    def __init__(self, connection: Connection, raw: http11.Request) -> None:
+        self.connection = connection
+        self.raw = raw
+        path, _, query = raw.path.partition("?")
+        self.path = unquote(path)
+        self.query = dict(parse_qsl(query, keep_blank_values=True))
+
+    def number(self, name: str, default: int) -> int:
+        text = self.query.get(name)
+        if text is None:
+            return default
+        if not (text.isascii() and text.isdigit() and len(text) < 100):
+            raise Refusal(HTTPStatus.BAD_REQUEST, f"{name} must be a whole number, 0 or more")
+        return min(int(text), wire.SEQ_MAX)
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        text = self.query.get(name, str(default)).lower()
+        if text not in ("1", "true", "0", "false"):
+            raise Refusal(HTTPStatus.BAD_REQUEST, f"{name} must be 1 or 0")
+        return text in ("1", "true")
+
+    def labels(self) -> dict[str, str]:
+        return {key[len("label.") :]: value for key, value in self.query.items() if key.startswith("label.")}
+
+
+def json_response(body: object) -> http11.Response:
+    return respond(HTTPStatus.OK, wire.encode(body), "application/json")

@@ -1,0 +1,45 @@
+"""What a destination is sent."""
+
+import sys
+
+from msgspec import Struct
+
+from relay.text import one_line
+
+
+class Notice(Struct, kw_only=True):
+    """One thing to tell, as a webhook gets it. `id` stays the same if it must be sent again."""
+
+    id: str
+    event: str
+    at: str
+    run: str
+    labels: dict[str, str]
+    url: str
+    detail: str
+    approval: int | None = None
+    tool: str | None = None
+    reminder: int = 0
+
+
+class Notification(Struct):
+    title: str
+    text: str
+    url: str
+    notices: list[Notice]
+
+
+class Room(Struct, frozen=True):
+    """How many characters a service takes. One that has no titles puts them before the text."""
+
+    text_chars: int
+    title_chars: int
+
+    def fit_title(self, title: str) -> str:
+        return one_line(title, self.title_chars or self.text_chars // 3)
+
+    def beside(self, title: str) -> int:
+        return self.text_chars - (0 if self.title_chars else len(title) + len("\r\n"))
+
+
+ANY_ROOM = Room(sys.maxsize // 2, sys.maxsize // 2)

@@ -1,0 +1,259 @@
+"""How endpoints, policy and the page read runs, approvals and records.
+
+State runs ahead of the disk, and is thrown away after a failed commit. So the plain methods raise
+`Unavailable` while there is none, and what they return is shown to nobody except through `durably`.
+"""
+
+import shutil
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from relay import wire
+from relay.core import commands
+from relay.core.entities import Entities
+from relay.core.matching import fits
+from relay.core.model import Approval, ApprovalState, Run
+from relay.server.state import record_search
+from relay.server.state.hub import Hub, Unavailable
+from relay.server.state.record_search import Filter, Found
+
+Result = TypeVar("Result")
+Row = TypeVar("Row")
+RunKey = tuple[str, int]
+Key = TypeVar("Key", int, RunKey)
+
+NEWEST: RunKey = ("9", wire.SEQ_MAX)
+ENDED_RUNS_MAX = 10_000
+
+
+class DiskUsage(NamedTuple):
+    segments: int
+    journal_bytes: int
+    free_bytes: int
+    total_bytes: int
+
+
+def key_of(run: Run) -> RunKey:
+    return run.started_at, run.number
+
+
+class Queries:
+    """With `owners`, only the runs of the publishing tokens that these patterns name exist."""
+
+    def __init__(self, hub: Hub, owners: Sequence[str] | None = None) -> None:
+        self._hub = hub
+        self.owners = owners
+
+    @property
+    def loaded(self) -> bool:
+        return self._hub.loaded.is_set()
+
+    @property
+    def applied(self) -> int:
+        """The newest record, which may not be durable yet."""
+        return self._hub.machine.head
+
+    @property
+    def first(self) -> int:
+        """The oldest record that retention has left."""
+        listed = self._hub.store.journal.segments
+        # The index is trimmed to its horizon, which may be a moment before the files go.
+        return max(listed[0].first if listed else 1, self._entities.horizon if self.loaded else 1)
+
+    @property
+    def journal_id(self) -> str:
+        return self._hub.store.journal.id
+
+    @property
+    def damage_found(self) -> int:
+        return self._hub.store.reader.damage_found
+
+    async def durably(self, look: Callable[[], Result]) -> Result:
+        """What `look` saw, once it is on disk."""
+        if not self.loaded:
+            await self._hub.reloaded()
+        seen = look()
+        try:
+            await self._hub.durable()
+        except Unavailable:
+            await self._hub.reloaded()
+            seen = look()
+            await self._hub.durable()
+        return seen
+
+    def run(self, id: str) -> Run | None:
+        run = self._entities.run(id)
+        return run if run and self._has_run(run) else None
+
+    def approval(self, number: int) -> Approval | None:
+        approval = self._entities.approval(number)
+        return approval if approval and self._has_approval(approval) else None
+
+    def live_runs(self) -> Iterator[Run]:
+        return (run for run in self._entities.runs.values() if not run.ended and self._has_run(run))
+
+    def open_approvals(self, state: ApprovalState | None = None) -> list[Approval]:
+        held = self._entities.approvals.values()
+        return [a for a in held if a.open and state in (None, a.state) and self._has_approval(a)]
+
+    def pending(self, run: Run) -> list[Approval]:
+        return self._hub.machine.pending(run)
+
+    def is_connected(self, run: str, stream: str | None = None) -> bool:
+        return bool(self._hub.presence.publishers(run, stream))
+
+    def absent_seconds(self, run: Run) -> float:
+        return self._hub.presence.absent_seconds(run, time.time())
+
+    def refusal(self, opening: commands.Open) -> wire.Error | None:
+        return self._hub.machine.refusal(opening)
+
+    def place(self, run: str, stream: str) -> commands.Place:
+        return self._hub.machine.place(run, stream)
+
+    async def runs(
+        self,
+        wanted: Callable[[Run], bool],
+        view: Callable[[Run], Row],
+        before: RunKey,
+        limit: int,
+        ended_containing: Sequence[str] | None,
+    ) -> tuple[int, dict[RunKey, Row]]:
+        """The durable head, and the views of the newest wanted runs: more than `limit` if there are more.
+
+        Ended runs are looked for in the index by texts that their JSON must hold, or with None not at all.
+        """
+        store = self._hub.store
+
+        def listed(run: Run) -> bool:
+            return key_of(run) < before and self._has_run(run) and wanted(run)
+
+        def look() -> tuple[int, set[str], dict[RunKey, Row]]:
+            held = self._entities.runs
+            newest = sorted(filter(listed, held.values()), key=key_of)[-limit - 1 :]
+            return self.applied, set(held), {key_of(run): view(run) for run in newest}
+
+        head, in_memory, found = await self.durably(look)
+        if ended_containing is not None:
+            archived = await self._page_through(
+                lambda key: store.index.ended_runs(key, ended_containing, limit + 1),
+                lambda run: run.id not in in_memory and listed(run),
+                key_of,
+                before,
+                limit,
+            )
+            found |= {key_of(run): view(run) for run in archived}
+        return head, found
+
+    async def approvals(
+        self,
+        view: Callable[[Approval], Row],
+        state: str | None,
+        run: str | None,
+        grants: bool,
+        before: int,
+        limit: int,
+    ) -> tuple[int, dict[int, Row]]:
+        """The durable head, and the views of the newest approvals: more than `limit` if there are more."""
+        store = self._hub.store
+
+        def look() -> tuple[int, set[int], dict[int, Row]]:
+            held = self._entities.approvals
+            numbers = [
+                number
+                for number, approval in held.items()
+                if number < before and state in (None, approval.state) and run in (None, approval.run)
+                if (grants or not approval.granted) and self._has_approval(approval)
+            ]
+            return self.applied, set(held), {n: view(held[n]) for n in sorted(numbers)[-limit - 1 :]}
+
+        head, in_memory, found = await self.durably(look)
+        if state in (None, "settled", "abandoned"):
+            archived = await self._page_through(
+                lambda number: store.index.closed_approvals(number, run, state, grants, limit + 1),
+                lambda approval: approval.number not in in_memory and self._has_approval(approval),
+                lambda approval: approval.number,
+                before,
+                limit,
+            )
+            found |= {approval.number: view(approval) for approval in archived}
+        return head, found
+
+    async def runs_ended_since(self, instant: str) -> list[Run]:
+        """Imports are left out. A run may come twice, and may have changed since."""
+        store = self._hub.store
+        held = [run for run in self._entities.runs.values() if run.live and (run.ended_at or "") >= instant]
+        archived = await self.off_loop(lambda: store.index.runs_ended_since(instant, ENDED_RUNS_MAX))
+        return list(filter(self._has_run, held + archived))
+
+    async def records_after(self, wanted: Filter, after: int, last: int) -> Found:
+        """Some matching records past `after`, with the holes among them, and the seq that was reached."""
+        pieces, reached = await record_search.read_forward(self._hub, wanted, after, last)
+        return [self.own_records(piece) if isinstance(piece, bytes) else piece for piece in pieces], reached
+
+    async def records_before(self, run: str, before: int, count: int) -> list[bytes]:
+        """A run's last `count` records before that seq, oldest first. Fewer only where there are no more."""
+        return list(
+            filter(self._has_record, await record_search.read_backward(self._hub, run, before, count))
+        )
+
+    def own_records(self, lines: bytes) -> bytes:
+        """Those of these records that exist for the caller."""
+        if self.owners is None:
+            return lines
+        return b"".join(line + b"\n" for line in lines.split(b"\n")[:-1] if self._has_record(line))
+
+    async def disk_usage(self) -> DiskUsage:
+        def measure() -> DiskUsage:
+            sizes, disk = journal.sizes(), shutil.disk_usage(journal.directory.path)
+            return DiskUsage(len(sizes), sum(sizes.values()), disk.free, disk.total)
+
+        journal = self._hub.store.journal
+        return await self.off_loop(measure)
+
+    def off_loop(self, work: Callable[[], Result]) -> Awaitable[Result]:
+        """On the readers' threads, which never delay a commit."""
+        return self._hub.store.offload("read", work)
+
+    @property
+    def _entities(self) -> Entities:
+        if not self.loaded:
+            raise Unavailable(self._hub.trouble)
+        return self._hub.machine.entities
+
+    def _has_run(self, run: Run) -> bool:
+        return not self._entities.forgot(run) and fits(self.owners, run.owner)
+
+    def _has_approval(self, approval: Approval) -> bool:
+        return not self._entities.forgot(approval) and self._owns(approval.run, approval.number)
+
+    def _has_record(self, line: bytes) -> bool:
+        if self.owners is None:
+            return True
+        record = wire.decode_record(line)
+        return self._owns(record.run, record.seq)
+
+    def _owns(self, id: str, seq: int) -> bool:
+        """What lies before a run's first record belonged to a forgotten run that had the same id."""
+        return self.owners is None or bool((run := self.run(id)) and run.number <= seq)
+
+    async def _page_through(
+        self,
+        page: Callable[[Key], list[Row]],
+        wanted: Callable[[Row], bool],
+        key: Callable[[Row], Key],
+        before: Key,
+        limit: int,
+    ) -> list[Row]:
+        """Read the index until more than `limit` rows are wanted, or it has no more."""
+        found: list[Row] = []
+        while len(found) <= limit:
+            rows = await self._hub.store.offload("read", page, before)
+            if not self.loaded:
+                await self._hub.reloaded()
+            found += filter(wanted, rows)
+            if len(rows) <= limit:
+                break
+            before = min(map(key, rows))
+        return found

@@ -1,0 +1,149 @@
+"""Against the released commit itself: its programs keep working, and its data opens whole."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.client.support import events, numbers, pending, popen, spool_files, start_with_tokens
+from tests.support import PATIENCE_SECONDS, ROOT, SAMPLES, ask, environment, line, sample
+
+RELEASED = "9394c0e"
+START, _, _, PERMISSION, *_ = sample("claude-code-hooks.jsonl")
+AGENT = """
+from relay.client import Publisher
+with Publisher("r1") as client:
+    client.start("Deploy")
+    client.publish({"n": 1})
+    answer = client.request_approval("shell", {"command": "make"}, timeout=%s)
+    print(answer.allowed, answer.how, answer.note)
+    client.close(%s)
+"""
+
+
+class Release:
+    def __init__(self, directory):
+        self.directory = str(directory)
+        self.python = ["env", f"PYTHONPATH={directory}", sys.executable, "-P"]
+        self.relay = [*self.python, "-m", "relay"]
+
+    def run(self, *arguments, input=None, **variables):
+        command = [*self.relay, *map(str, arguments)]
+        return subprocess.run(
+            command, input=input, capture_output=True, env=environment(**variables), timeout=120
+        )
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    source, target = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("released")
+    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs the git history up to {RELEASED}")
+    subprocess.run(["tar", "x"], input=archive.stdout, cwd=source, check=True)
+    install = [
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--target",
+        target,
+        source,
+    ]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    release = Release(target)
+    where = subprocess.check_output([*release.python, "-c", "import relay; print(relay.__file__)"], text=True)
+    assert where.startswith(release.directory)
+    return release
+
+
+def test_its_client_hook_and_commands_work_against_todays_daemon(released, make_daemon):
+    daemon, agent_url = start_with_tokens(make_daemon)
+
+    def command(*arguments, url=daemon.url):
+        result = released.run(*arguments, RELAY_URL=url)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.decode()
+
+    with popen(
+        *released.python, "-c", AGENT % (PATIENCE_SECONDS, PATIENCE_SECONDS), RELAY_URL=agent_url
+    ) as agent:
+        number = pending(daemon)["approval"]
+        assert "command: make" in command("approvals")
+        command("deny", number, "--note", "not now")
+        assert agent.stdout.read() == b"False person not now\n"
+    with popen(*released.relay, "hook", "claude-code", "--patience", 20, RELAY_URL=agent_url) as hook:
+        hook.stdin.write(PERMISSION), hook.stdin.close()
+        command("approve", pending(daemon)["approval"])
+        assert json.load(hook.stdout)["hookSpecificOutput"]["decision"] == {"behavior": "allow"}
+    command("send", "--run", "file", file := SAMPLES / "speccoder/events.jsonl", url=agent_url)
+    assert command("export", "file") == file.read_text()
+    assert {run["run"] for run in json.loads(command("runs", "--json"))} == {
+        run["run"] for run in daemon.runs()
+    }
+    assert "denied by oncall" in command("log") and "62,000" in command("usage")
+    daemon.token, token = agent_url.split(":")[2].partition("@")[0], daemon.token
+    daemon.publisher("open").publish("{}")
+    daemon.token = token
+    command("cancel", "open"), command("end", "open")
+    assert daemon.run("open")["outcome"] == "abandoned"
+
+
+def test_todays_client_and_commands_work_against_its_daemon(released, make_daemon):
+    daemon = make_daemon(program=released.relay).start()
+    with popen(
+        sys.executable, "-c", AGENT % (PATIENCE_SECONDS, PATIENCE_SECONDS), RELAY_URL=daemon.url
+    ) as agent:
+        assert daemon.cli("approve", pending(daemon)["approval"]).returncode == 0
+        assert agent.stdout.read() == b"True person \n"
+    assert b"allowed by local" in daemon.cli("log").stdout
+
+
+@pytest.mark.parametrize("without_index", [False, True])
+def test_a_data_directory_and_tokens_that_it_wrote_open_whole(released, make_daemon, without_index):
+    daemon = make_daemon(
+        "--segment-size", "16KiB", "--max-frame-size", "64KiB", auth=True, program=released.relay
+    )
+    agent, decider = (
+        released.run("token", "create", role, "--role", role, "--data-dir", daemon.data_dir)
+        .stdout.decode()
+        .strip()
+        for role in ("publish", "decide")
+    )
+    daemon.token = agent
+    send, as_agent = (
+        ["send", *sorted(SAMPLES.glob("*/*.jsonl")), SAMPLES / "claude-code-hooks.jsonl"],
+        daemon.start().url,
+    )
+    released.run(*send, RELAY_URL=as_agent)
+    daemon.publisher("open").publish(
+        ask("a1"), ask("a2"), line(type="relay.prompt", text="a later type"), "[]"
+    )
+    daemon.token = decider
+    daemon.decide(daemon.approvals(run="open")[0]["approval"])
+    before = daemon.restart().records(), daemon.runs(), daemon.approvals()
+    daemon.program = None
+    assert daemon.restart(without_index).records() == before[0] and len(before[0]) > 300
+    for found, promised in zip((daemon.runs(), daemon.approvals()), before[1:], strict=True):
+        assert [
+            {key: item[key] for key in was} for item, was in zip(found, promised, strict=True)
+        ] == promised
+    assert b"(0 new" in daemon.cli(*send, RELAY_URL=as_agent).stderr and daemon.records() == before[0]
+    daemon.token = agent
+    assert daemon.publisher("open").next()["op"] in ("decision", "rejected")
+    daemon.stop()
+    assert daemon.cli("verify", "--data-dir", daemon.data_dir).returncode == 0
+    back = released.run("serve", "--data-dir", daemon.data_dir, "--listen", f"127.0.0.1:{daemon.port}")
+    assert back.returncode == 1 and b"upgrade the relay" in back.stderr
+
+
+def test_a_spool_that_it_left_is_sent_whole(released, make_daemon):
+    daemon = make_daemon()
+    released.run("hook", "claude-code", input=START, RELAY_URL=daemon.url)
+    with popen(*released.python, "-c", AGENT % (0.01, 0), RELAY_URL=daemon.url) as agent:
+        assert agent.stdout.read().startswith(b"False timeout")
+    assert len(spool_files()) == 2 and daemon.start().cli("flush").returncode == 0
+    assert json.loads(START) in events(daemon) and numbers(daemon) == [1]
+    assert [(a["state"], a["allow"]) for a in daemon.approvals()] == [("settled", False)]

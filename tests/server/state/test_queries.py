@@ -1,0 +1,45 @@
+import re
+
+import pytest
+
+from relay import units, wire
+from relay.core import commands
+from relay.server.state.hub import Unavailable
+from relay.server.state.queries import NEWEST, Queries, key_of
+from relay.server.state.record_search import Filter
+from tests.journal.test_rebuild import running_hub
+from tests.support import ROOT, ask, line
+
+
+async def test_a_caller_who_is_limited_to_some_tokens_finds_no_trace_of_the_rest(tmp_path):
+    async with running_hub(tmp_path) as hub:
+        for owner in ("web-1", "db"):
+            for run, more in ((f"{owner}-live", []), (f"{owner}-over", [line(type="relay.run_ended")])):
+                await hub.call(
+                    commands.Publish(units.now(), run, "s", [t.encode() for t in (ask("a"), *more)], owner)
+                )
+        await hub.index_through(hub.head)
+        everything, web, own = Queries(hub), Queries(hub, ["web-*"]), {"web-1-live", "web-1-over"}
+        [foreign] = [a.number for a in everything.open_approvals() if a.run == "db-live"]
+        assert (web.run("db-live"), web.run("db-over"), web.approval(foreign)) == (None, None, None)
+        assert [run.id for run in web.live_runs()] == [a.run for a in web.open_approvals()] == ["web-1-live"]
+        _, runs = await web.runs(lambda run: True, lambda run: run, NEWEST, 10, [])
+        _, approvals = await web.approvals(lambda a: a.run, None, None, True, wire.SEQ_MAX, 10)
+        assert {run.id for run in runs.values()} == set(approvals.values()) == own
+        assert set(runs) == set(map(key_of, runs.values()))
+        assert {run.id for run in await web.runs_ended_since("2000")} == {"web-1-over"}
+        pieces, _ = await web.records_after(Filter(), 0, hub.head)
+        assert {wire.decode_record(one).run for one in b"".join(pieces).splitlines()} == own
+        assert await web.records_before("db-live", wire.SEQ_MAX, 10) == []
+
+
+async def test_state_that_was_thrown_away_is_not_read(tmp_path):
+    async with running_hub(tmp_path) as hub:
+        hub.loaded.clear()
+        with pytest.raises(Unavailable):
+            Queries(hub).run("r1")
+
+
+def test_nothing_outside_its_package_reaches_into_the_hub():
+    outside = [path for path in (ROOT / "relay/server").rglob("*.py") if path.parent.name != "state"]
+    assert [path.name for path in outside if re.search(r"hub\.(machine|store|_)", path.read_text())] == []
