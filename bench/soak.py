@@ -1,10 +1,12 @@
 """Check, at a size that tests cannot afford, that nothing is lost and nothing grows without bound.
 
-At scale 1: 10 million records in 100,000 runs, 1 GB past a stalled viewer, 50 kills, 20 s of flooding and
-2,000 simulation seeds. Data is deleted after each check. Exits 1 if any figure misses its bound.
+At scale 1: 10 million records in 100,000 runs, 1 GB past a stalled viewer, 50 kills, 20 s of flooding,
+3,000 large requests, 20,000 unended runs and 2,000 simulation seeds.
+ Data is deleted after each check. Exits 1 if any figure misses its bound.
 """
 
 import asyncio
+import json
 import math
 import os
 import random
@@ -19,6 +21,7 @@ from subprocess import PIPE, STDOUT
 
 import click
 import uvloop
+from websockets.asyncio.client import connect
 
 from bench import history, loads
 from bench.compare import POSITIVE, disk_option
@@ -31,7 +34,7 @@ from relay.journal import checkpoint
 from relay.journal.index import NAME as INDEX_NAME
 from relay.journal.index import Index, read_unmapped
 from relay.server.state.upkeep import SPARE_RECORDS
-from tests.support import RELAY, ROOT
+from tests.support import RELAY, ROOT, ask, line
 
 MIB = 1 << 20
 # A wait that a person would not notice. Past it, traffic counts as stalled or starved.
@@ -239,6 +242,67 @@ async def flood(checks, directory, scale):
         checks.bound(f"beside a flood: slowest of {len(delays)} {what}", max(delays), "ms", STALL_MS)
 
 
+async def large_requests(checks, directory, scale):
+    count, text = math.ceil(3000 * scale), random.randbytes(50_000).hex()
+    async with Relay(directory, flags=["--retain-size", "100MiB" if scale >= 1 else "256KiB"]) as relay:
+        (node,), publishers = relay.nodes, await relay.publishers(math.ceil(count / 1000))
+        for n in range(count):
+            await _publish(relay, publishers[n // 1000], ask(f"a{n}", f"{n} {text}"))
+        await relay.until((node.directory / "data/journal" / checkpoint.NAME).exists, "a checkpoint", 300)
+        listed, cursor = 0, None
+        while cursor or not listed:
+            page = json.loads(
+                await relay.get(
+                    f"/v1/approvals?state=pending&limit=1000{f'&cursor={cursor}' if cursor else ''}"
+                )
+            )
+            listed += sum(
+                approval["input"].get("command", "").endswith(text) for approval in page["approvals"]
+            )
+            cursor = page["cursor"]
+        what = f"{count:,} pending requests of 100 KB, through retention"
+        checks.bound(f"{what}: not listed whole", count - listed, "", 0)
+        checks.bound(f"{what}: peak memory", node.memory_bytes(peak=True) / MIB, "MiB", 250)
+
+
+async def huge_requests(checks, directory, scale):
+    count, text = math.ceil(66 * scale), "x" * (15 * MIB - 1000)
+    async with Relay(directory, flags=["--retain-size", "1GiB"]) as relay:
+        (publisher,) = await relay.publishers(1)
+        for n in range(count):
+            await _publish(
+                relay, publisher, ask(f"a{n}", text), line(type="relay.approval_settled", id=f"a{n}")
+            )
+        await _publish(relay, publisher, line(type="relay.run_ended"))
+        what = f"{count} settled requests of 15 MiB"
+        checks.bound(f"{what}: their list", await seconds_for(relay.get("/v1/approvals")), "s", 2)
+        index = sum(path.stat().st_size for path in (relay.nodes[0].directory / "data").glob("index.*"))
+        checks.bound(f"{what}: the index", index / MIB, "MiB", 5)
+
+
+async def large_fleet(checks, directory, scale):
+    count = math.ceil(20_000 * scale)
+    async with Relay(directory) as relay:
+        for start in range(0, count, 500):
+            await relay.publishers(min(500, count - start), f"fleet{start}-")
+            relay.disconnect()
+        started, runs, sizes = time.perf_counter(), 0, []
+        async with connect(
+            f"ws://127.0.0.1:{relay.nodes[0].port}/v1/dashboard/feed", proxy=None, max_size=None
+        ) as feed:
+            while runs < count:
+                sizes.append(len(message := await feed.recv()))
+                runs += sum("whole" in row for row in json.loads(message)["runs"])
+        checks.bound(f"{count:,} unended runs: the feed's largest message", max(sizes) / 1e6, "MB", 2)
+        checks.note(f"{count:,} unended runs: until a page has them all", time.perf_counter() - started, "s")
+
+
+async def _publish(relay, publisher, *lines):
+    for text in lines:
+        publisher.send(text.encode())
+    await relay.until(lambda: publisher.acked == publisher.sent, "an ack")
+
+
 async def simulation(checks, directory, scale):
     seeds = math.ceil(2000 * scale)
     test = "tests/simulation/test_power_loss.py::test_acknowledged_events_survive_power_loss_and_disk_errors"
@@ -251,6 +315,9 @@ CHECKS = {
     "stalled-viewer": stalled_viewer,
     "kills": kills,
     "flood": flood,
+    "large-requests": large_requests,
+    "huge-requests": huge_requests,
+    "large-fleet": large_fleet,
     "simulation": simulation,
 }
 

@@ -170,6 +170,8 @@ class EventRecord(Record, kw_only=True):
     pos: int
     dialect: str
     type: str
+    # Which rules its facts are read by. See `relay.core.ledger.READING`.
+    reading: int = 1
     event: Raw
 
 

@@ -154,8 +154,9 @@ class Decider(WebSocket):
 class Relay(System):
     publisher = RelayPublisher
 
-    def __init__(self, directory, nodes=1):
+    def __init__(self, directory, nodes=1, flags=()):
         super().__init__(directory, nodes)
+        self._flags = flags
         self._nats = [Server(directory / f"nats{number}") for number in range(nodes if nodes > 1 else 0)]
         self.servers += self._nats
 
@@ -166,7 +167,7 @@ class Relay(System):
             cluster = ["--nats", ",".join(f"nats://127.0.0.1:{server.port}" for server in self._nats)]
         for node in self.nodes:
             place = ["--listen", f"127.0.0.1:{node.port}", "--data-dir", node.directory / "data"]
-            node.start(sys.executable, "-m", "relay", "serve", "--no-auth", *place, *cluster)
+            node.start(sys.executable, "-m", "relay", "serve", "--no-auth", *place, *cluster, *self._flags)
         for node in self.nodes:
             await self.retry(lambda node=node: self.get("/readyz", node), START_SECONDS_MAX)
 

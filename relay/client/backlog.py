@@ -95,6 +95,10 @@ class Backlog:
         return self.acknowledged + len(self)
 
     @property
+    def in_memory(self) -> int:
+        return len(self._memory)
+
+    @property
     def has_unsent(self) -> bool:
         return self._sent < len(self)
 

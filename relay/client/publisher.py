@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, Self
+from weakref import WeakSet
 
 import msgspec
 
@@ -85,6 +86,8 @@ class BasePublisher:
         self._cancellation.set_running_or_notify_cancel()
         self._started = False
         self._asking: dict[Future[Answer], str] = {}
+        # Requests that never left this process, and so need no settlement.
+        self._unsent: WeakSet[Future[Answer]] = WeakSet()
         self._worker = Worker(address, spool, backlog, Mask(address.token, mask), self._cancelled)
         atexit.register(self._close_at_exit)
         self._worker.finished.add_done_callback(lambda _: atexit.unregister(self._close_at_exit))
@@ -118,8 +121,9 @@ class BasePublisher:
         Cancel the future to stop waiting.
         """
         request = AwaitedRequest([as_line(event) for event in events])
-        if not self._worker.put_now(request):
-            request.fail(self._worker.refusal)
+        if refusal := self._worker.put_now(request):
+            request.fail(refusal)
+            self._unsent.add(request.future)
         return request.future
 
     def settle(self, id: str, allowed: bool | None, *, by: str = "", task: str = "") -> None:
@@ -146,7 +150,8 @@ class BasePublisher:
             "scopes": dict(scopes or {}),
         }
         future = self.ask({"type": "relay.approval_requested"} | call)
-        self._asking[future] = id
+        if future not in self._unsent:
+            self._asking[future] = id
         if cancel := self.cancelled:
             # It came just now, perhaps too early to deny this request.
             with suppress(InvalidStateError):
@@ -160,7 +165,7 @@ class BasePublisher:
             self.settle(id, bool(answer), by="" if answer is not None and answer.decided else "the agent")
 
     def _flushed(self) -> Future[bool]:
-        if not self._worker.put_now(flushed := Future[bool]()):
+        if self._worker.put_now(flushed := Future[bool]()):
             flushed.set_result(self._worker.finished.done() and not self._worker.finished.result())
         return flushed
 
@@ -242,8 +247,10 @@ class Publisher(BasePublisher):
 
     def flush(self, timeout: float | None = CLOSE_SECONDS) -> bool:
         """Whether all that was published so far became durable in time."""
+        flushed = self._flushed()
         with suppress(TimeoutError):
-            return self._flushed().result(timeout)
+            return flushed.result(timeout)
+        flushed.cancel()
         return False
 
     def close(self, timeout: float = CLOSE_SECONDS) -> Remainder:

@@ -31,7 +31,12 @@ class Request:
 
     def __init__(self, lines: list[bytes]) -> None:
         self.lines = lines
+        self.pos = 0
         self.outcome: Answer | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.lines))
 
     @property
     def waiting(self) -> bool:
@@ -50,13 +55,21 @@ class OpenRequests:
 
     def __init__(self) -> None:
         self._by_pos: dict[int, Request] = {}
+        # Their lines are held until they are answered, to be asked again after a restore.
+        self.waiting_bytes = 0
 
     def add(self, pos: int, request: Request) -> None:
-        self._by_pos = {pos: other for pos, other in self._by_pos.items() if other.waiting}
-        self._by_pos[pos] = request
+        self._by_pos[pos], request.pos = request, pos
+        self.waiting_bytes += request.size
+
+    def forget(self, request: Request) -> None:
+        if self._by_pos.get(request.pos) is request:
+            del self._by_pos[request.pos]
+            self.waiting_bytes -= request.size
 
     def answer(self, pos: int, answer: Answer) -> None:
-        if request := self._by_pos.pop(pos, None):
+        if request := self._by_pos.get(pos):
+            self.forget(request)
             request.answer(answer)
 
     def answer_all(self, answer: Answer) -> None:
@@ -71,6 +84,10 @@ class OpenRequests:
 
     def renumber(self, gone: int) -> list[Request]:
         """The stream starts over without its first `gone` lines. Returns those that must be asked again."""
-        waiting = {pos: request for pos, request in self._by_pos.items() if request.waiting}
-        self._by_pos = {pos - gone: r for pos, r in waiting.items() if pos - len(r.lines) >= gone}
-        return [request for pos, request in waiting.items() if pos - gone not in self._by_pos]
+        waiting = [request for request in self._by_pos.values() if request.waiting]
+        self._by_pos, self.waiting_bytes = {}, 0
+        again = [request for request in waiting if request.pos - len(request.lines) < gone]
+        for request in waiting:
+            if request.pos - len(request.lines) >= gone:
+                self.add(request.pos - gone, request)
+        return again

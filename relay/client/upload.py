@@ -10,9 +10,10 @@ import hashlib
 import re
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 import msgspec
 
@@ -54,7 +55,9 @@ class _ReadAgain(Exception):
 class _FileBacklog(Backlog):
     """It never spills and never starts over, since the file still has every line."""
 
-    def __init__(self, options: Options, run: str, stream: str) -> None:
+    def __init__(self, options: Options, run: str, stream: str, check: Callable[[list[bytes]], None]) -> None:
+        """`check` gets the lines whose acknowledgement, and any rejection, was lost with a connection."""
+        self._check = check
         header = Header(relay=[], run=run, stream=stream, labels=options.labels, dialect=options.dialect)
         super().__init__(Spool(), header)
         self._history = options.history
@@ -65,8 +68,10 @@ class _FileBacklog(Backlog):
         return super().query | {"history": str(int(self._history))}
 
     def resume(self, welcome: wire.Welcome) -> bool:
+        unheard = list(islice(self.lines(), max(0, welcome.pos - self.acknowledged)))
         if (self.first_welcome and welcome.pos > self.end) or not super().resume(welcome):
             raise _ReadAgain
+        self._check(unheard)
         self.first_welcome = self.first_welcome or welcome
         return True
 
@@ -79,7 +84,7 @@ class _Stream:
         self.pos = 0
         self.mismatched = False
         self._upload = upload
-        self._backlog = _FileBacklog(upload.options, run, id)
+        self._backlog = _FileBacklog(upload.options, run, id, lambda lines: self._check(self._numbers, lines))
         self._sender = AsyncSender(upload.options.address, self._backlog, self._observe)
         # Of the lines that the relay may have: as they are sent now, and as version 0.1 sent them.
         self._crc32 = self._old_crc32 = 0
@@ -125,11 +130,7 @@ class _Stream:
     def _compare(self, lines: list[Line]) -> None:
         """Take in lines that the relay already has, if this stream is this file's."""
         stored, limit = [self._upload.mask.clean(line) for _, line in lines], self._sender.line_bytes_max
-        events = decode_lines(stored, self._backlog.dialect)
-        # The relay's word on these went to an earlier try.
-        for (number, _), line, event in zip(lines, stored, events, strict=True):
-            if len(line) > limit or isinstance(event, NotAnEvent):
-                self._upload.reject(number, too_large(line, limit) if len(line) > limit else str(event))
+        self._check((number for number, _ in lines), stored)
         self.pos += len(lines)
         self._crc32 = wire.stream_crc32(stored, self._crc32)
         old = [_as_once_sent(line, limit) for _, line in lines]
@@ -137,6 +138,13 @@ class _Stream:
         assert self._backlog.first_welcome is not None
         matches = self._backlog.first_welcome.crc32 in (self._crc32, self._old_crc32)
         self.mismatched = not (self.behind or matches)
+
+    def _check(self, numbers: Iterable[int], lines: list[bytes]) -> None:
+        """Work out what the relay said of these to an earlier connection. They take their stored form."""
+        events, limit = decode_lines(lines, self._backlog.dialect), self._sender.line_bytes_max
+        for number, line, event in zip(numbers, lines, events, strict=False):
+            if len(line) > limit or isinstance(event, NotAnEvent):
+                self._upload.reject(number, too_large(line, limit) if len(line) > limit else str(event))
 
     async def _wait_until(self, condition: Callable[[], bool]) -> None:
         self.check()

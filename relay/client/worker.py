@@ -25,6 +25,10 @@ from relay.text import one_line
 from relay.threads import in_thread
 
 MEMORY_BYTES_MAX = 64 << 20
+# The rest is kept for settlements and the run's end.
+EVENTS_SHARE = 7 / 8
+# What Python adds to each line.
+LINE_BYTES = 48
 SPILL_BYTES = 8 << 20
 # Lines that wait this long for their acknowledgement go to the spool, connected or not.
 STALL_SECONDS = 0.5
@@ -86,6 +90,8 @@ class Worker:
         self._lock = threading.RLock()
         self._intake: list[bytes | Request | Future[bool]] = []
         self._intake_bytes = 0
+        # On their way from the intake to the backlog.
+        self._moving_bytes = 0
         self._dropped = 0
         self._closed = False
         self._process = os.getpid()
@@ -122,23 +128,39 @@ class Worker:
                 log.warning("relay: events of run %s are dropped: %s", self._backlog.run, self.refusal)
             return
         with self._lock:
-            if self._intake_bytes + self._backlog.memory_bytes + len(line) > MEMORY_BYTES_MAX:
+            if not self._has_room(len(line)):
                 if len(line) <= wire.FRAME_BYTES_MAX:
                     self._dropped += 1
                     return
                 line = stand_in(line)
             self._intake.append(line)
-            self._intake_bytes += len(line)
+            self._intake_bytes += len(line) + LINE_BYTES
 
-    def put_now(self, item: bytes | Request | Future[bool]) -> bool:
-        """For what somebody waits on. It is never dropped. A future is set once all before it is durable."""
+    def put_now(self, item: bytes | Request | Future[bool]) -> str | None:
+        """For what somebody waits on. Returns why it was not taken, if it was not.
+
+        A future is set once all before it is durable. A line gets the room that events and requests leave.
+        """
         if self.forked:
-            return False
+            return self.refusal
         with self._lock:
-            if not self._closed:
-                self._intake.append(item)
-                self._loop.call_soon_threadsafe(self._tick)
-            return not self._closed
+            if self._closed:
+                return self.refusal
+            size = item.size if isinstance(item, Request) else len(item) if isinstance(item, bytes) else 0
+            if size and not self._has_room(size, spare=isinstance(item, bytes)):
+                self._dropped += 1
+                return "the publisher has no room for it: see RELAY_SPOOL_SIZE"
+            self._intake.append(item)
+            self._intake_bytes += size + LINE_BYTES
+            self._loop.call_soon_threadsafe(self._tick)
+            return None
+
+    def _has_room(self, size: int, spare: bool = False) -> bool:
+        backlog = self._backlog
+        held = self._intake_bytes + self._moving_bytes + backlog.memory_bytes + LINE_BYTES * backlog.in_memory
+        return held + self._sender.requests.waiting_bytes + size <= MEMORY_BYTES_MAX * (
+            1 if spare else EVENTS_SHARE
+        )
 
     def close(self, seconds: float) -> None:
         with self._lock:
@@ -195,6 +217,7 @@ class Worker:
         if self._ticker:
             self._ticker.cancel()
         with self._lock:
+            self._moving_bytes = self._intake_bytes
             intake, self._intake, self._intake_bytes = self._intake, [], 0
         self._idle_ticks = 0 if intake else self._idle_ticks + 1
         pause = TICK_SECONDS if self._idle_ticks < IDLE_TICKS else IDLE_TICK_SECONDS
@@ -207,7 +230,9 @@ class Worker:
                 if isinstance(item, Request):
                     self._ask(item)
                 elif isinstance(item, Future):
+                    self._flushes = [flush for flush in self._flushes if not flush[1].done()]
                     self._flushes.append((self._sender.delivered + len(self._backlog), item))
+        self._moving_bytes = 0
         self._confess()
         self._answer_flushes(give_up=self.error is not None)
         if (self._away or self._backlog.memory_bytes > SPILL_BYTES) and not self._backlog.trouble:
@@ -217,8 +242,15 @@ class Worker:
     def _ask(self, request: Request) -> None:
         request.lines = [self._mask.clean(line) for line in request.lines]
         self._sender.add(list(filter(None, request.lines)), request)
+        if isinstance(request, AwaitedRequest):
+            request.future.add_done_callback(lambda _: self._forget_soon(request))
         if flaw := str(self.error or "") or _flaw(request, self._backlog.dialect):
             request.fail(flaw)
+
+    def _forget_soon(self, request: Request) -> None:
+        """From any thread. A request that was withdrawn gives its room back."""
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._sender.requests.forget, request)
 
     def _observe(self, message: wire.Message) -> None:
         match message:
@@ -236,7 +268,7 @@ class Worker:
 
     def _confess(self) -> None:
         """Once there is room again, say in the run that events were dropped."""
-        if self._dropped and self._backlog.memory_bytes < MEMORY_BYTES_MAX // 2:
+        if self._dropped and self._has_room(MEMORY_BYTES_MAX // 2):
             with self._lock:
                 dropped, self._dropped = self._dropped, 0
             self._lost += dropped

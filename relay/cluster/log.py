@@ -9,7 +9,7 @@ import zstandard
 from msgspec import Struct
 
 from relay.cluster.link import Extent, Link, Outage
-from relay.core.commands import Command
+from relay.core.commands import Command, Publish
 from relay.journal.disk import JournalError
 
 # Raised whenever an older node would apply a command differently, so that it stops instead.
@@ -139,7 +139,11 @@ class Log:
         self.bytes_read += len(envelope.commands) + len(envelope.part)
         self._recent_ids[number] = envelope.id
         self._recent_ids.pop(number - APPLIED_MAX, None)
-        return self.applied, _decode_commands(self._decompressor.decompress(data)) if data else []
+        batch = _decode_commands(self._decompressor.decompress(data)) if data else []
+        for command in batch if envelope.version == 1 else ():
+            if isinstance(command, Publish):
+                command.reading = 1
+        return self.applied, batch
 
     async def _send(self, envelope: Envelope) -> int:
         data = msgspec.msgpack.encode(envelope)

@@ -1,5 +1,7 @@
 """The newest checkpoint of any node, kept in JetStream for nodes that are behind the stream's retention."""
 
+from typing import BinaryIO
+
 import msgspec
 from msgspec import Struct
 
@@ -19,19 +21,19 @@ async def find(link: Link) -> Manifest | None:
     return msgspec.json.decode(data, type=Manifest) if data else None
 
 
-async def save(link: Link, origin: Origin, head: int, checkpoint: bytes) -> None:
+async def save(link: Link, origin: Origin, head: int, checkpoint: BinaryIO) -> None:
     """The old one goes only once the new one is whole."""
-    old, id, size = await find(link), new_id(), link.message_bytes_max
-    starts = range(0, len(checkpoint), size)
-    for number, start in enumerate(starts):
-        await link.put(f"snapshot.{id}.{number}", checkpoint[start : start + size])
-    await link.put("snapshot", msgspec.json.encode(Manifest(origin, head, id, len(starts))))
+    old, id, parts = await find(link), new_id(), 0
+    while part := checkpoint.read(link.message_bytes_max):
+        await link.put(f"snapshot.{id}.{parts}", part)
+        parts += 1
+    await link.put("snapshot", msgspec.json.encode(Manifest(origin, head, id, parts)))
     if old:
         await link.discard(f"snapshot.{old.id}.*")
 
 
-async def load(link: Link, manifest: Manifest) -> bytes:
-    parts = [await link.get(f"snapshot.{manifest.id}.{n}") for n in range(manifest.parts)]
-    if not all(parts):
-        raise Outage("behind: the snapshot was replaced while it was read")
-    return b"".join(filter(None, parts))
+async def load(link: Link, manifest: Manifest, file: BinaryIO) -> None:
+    for number in range(manifest.parts):
+        if not (part := await link.get(f"snapshot.{manifest.id}.{number}")):
+            raise Outage("behind: the snapshot was replaced while it was read")
+        file.write(part)

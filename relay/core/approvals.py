@@ -1,15 +1,21 @@
 """The life of an approval. Each change goes through one table, and tells the stream that asked."""
 
+from bisect import bisect_left
 from typing import Literal
+
+from msgspec.structs import replace
 
 from relay.core.effects import Effects, Outgoing
 from relay.core.entities import Entities
 from relay.core.model import Approval, ApprovalState, Run, Stream, Unanswered
-from relay.dialects.facts import Asked, Called, Settled
+from relay.core.open_approvals import OpenApprovals
+from relay.dialects.facts import Asked, Settled
 from relay.units import to_seconds
 from relay.wire import DecisionRecord
 
 UNANSWERED_MAX = 1000
+# For a call's id, task, tool and class, which stay in memory however large the rest is.
+NAME_CHARS_MAX = 1024
 
 Cause = Literal["decided", "settled", "abandoned"]
 NEXT_STATE: dict[tuple[ApprovalState, Cause], ApprovalState] = {
@@ -34,29 +40,39 @@ class Approvals:
         self._at = at
 
     def ask(self, stream: Stream, pos: int, dialect: str, call: Asked) -> None:
-        details, stream.details = stream.details, None
-        if details and (details.task, details.id) == (call.task, call.id):
-            details.category = details.category or call.category
-            call = details
+        stream.details = None
+        # Only here, where the stream has just been heard from: an end may abandon any number at once.
+        del stream.unanswered[: 1 - UNANSWERED_MAX]
         if self._run.history:
             approval = self._create(stream, pos, dialect, call, ApprovalState.ABANDONED)
             _leave_unanswered(stream, approval)
+            stream.imported = True
             return
-        for earlier in self._open(call.task, call.id):
+        for earlier in self._open.of_call(call.task, call.id):
             self._abandon(earlier)
         approval = self._create(stream, pos, dialect, call, ApprovalState.PENDING)
         self._run.open.append(approval.number)
+        self._entities.note_opened(approval)
         self._effects.asked.append(approval)
 
     def decide(self, approval: Approval, decision: DecisionRecord) -> None:
         approval.decision = decision
+        self._open.note_decision(approval)
         self._move(approval, "decided")
         self._effects.outgoing.append(Outgoing(approval.run, approval.stream, approval.as_decision()))
         self._effects.decisions[decision.how, decision.allow] += 1
         self._effects.waits.append(to_seconds(decision.at) - to_seconds(approval.at))
 
     def settle(self, stream: Stream, dialect: str, word: Settled) -> None:
-        if approval := self._meant_by(stream, word):
+        approval = self._meant_by(stream, word)
+        word = Settled(
+            word.id[:NAME_CHARS_MAX],
+            word.allowed,
+            word.task and word.task[:NAME_CHARS_MAX],
+            word.by[:NAME_CHARS_MAX],
+            word.granted,
+        )
+        if approval:
             if approval.history:
                 stream.unanswered = [left for left in stream.unanswered if left.approval != approval.number]
             elif approval.stream != stream.id:
@@ -64,26 +80,27 @@ class Approvals:
             approval.settlement = word
             self._move(approval, "settled")
         elif word.granted:
-            grant = self._create(stream, 0, dialect, Asked(word.id, ""), ApprovalState.SETTLED)
+            grant = self._create(
+                stream, 0, dialect, Asked(word.id[:NAME_CHARS_MAX], ""), ApprovalState.SETTLED
+            )
             grant.settlement, grant.closed_at = word, self._at
             stream.grant = grant.number
 
-    def name_grant(self, number: int, call: Called) -> None:
+    def name_grant(self, number: int, call: Asked) -> None:
         if grant := self._entities.approval(number):
-            grant.call = Asked(grant.call.id, call.tool, input=call.input)
+            grant.call = replace(call, id=grant.call.id, tool=call.tool[:NAME_CHARS_MAX])
             self._touch(grant)
 
     def abandon(self, task: str | None = None, newest_stream: int | None = None) -> None:
         """Abandon what is open, or only one task's. Streams newer than `newest_stream` are spared."""
-        for approval in self._open(task):
-            if newest_stream is None or approval.stream_number <= newest_stream:
-                self._abandon(approval)
+        for approval in self._open.of_task(task, newest_stream):
+            self._abandon(approval)
 
     def _meant_by(self, stream: Stream, word: Settled) -> Approval | None:
-        candidates = [] if self._run.history else self._open(word.task, word.id)
+        candidates = [] if self._run.history else self._open.of_call(word.task, word.id)
         if own := [approval for approval in candidates if approval.stream == stream.id]:
             candidates = own
-        else:
+        elif candidates or stream.imported or self._run.history:
             for left in reversed(stream.unanswered):
                 if left.id == word.id and word.task in (None, left.task):
                     # It speaks of its own closed request, not of another stream's with the same id.
@@ -91,12 +108,9 @@ class Approvals:
                     return approval if approval and approval.history else None
         return min(candidates, key=lambda approval: approval.decision is None, default=None)
 
-    def _open(self, task: str | None, id: str | None = None) -> list[Approval]:
-        return [
-            approval
-            for approval in self._entities.open_approvals(self._run)
-            if id in (None, approval.call.id) and task in (None, approval.call.task)
-        ]
+    @property
+    def _open(self) -> OpenApprovals:
+        return self._entities.open_in(self._run)
 
     def _create(self, stream: Stream, pos: int, dialect: str, call: Asked, state: ApprovalState) -> Approval:
         approval = Approval(
@@ -131,7 +145,8 @@ class Approvals:
         if not approval.open:
             approval.closed_at = self._at
             if was_open:
-                self._run.open.remove(approval.number)
+                del self._run.open[bisect_left(self._run.open, approval.number)]
+                self._entities.note_closed(approval)
         self._touch(approval)
 
     def _touch(self, approval: Approval) -> None:
@@ -143,5 +158,4 @@ def _leave_unanswered(stream: Stream, approval: Approval) -> Unanswered:
     """Remember to say so again on each new connection: the publisher may be away now."""
     left = Unanswered(approval.number, approval.call.task, approval.call.id, approval.pos)
     stream.unanswered.append(left)
-    del stream.unanswered[:-UNANSWERED_MAX]
     return left

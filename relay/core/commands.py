@@ -2,11 +2,22 @@
 
 from msgspec import Struct
 
+from relay.core.ledger import READING
 from relay.dialects.decoding import NESTING_MAX
 from relay.wire import How, Scope
 
 LABELS_MAX = 64
 PENDING_MAX = 1000
+# The fence of a stream whose run does not exist yet.
+NO_RUN = -1
+
+
+class Limits(Struct, frozen=True, array_like=True):
+    """On open approvals, beside their number in a run. Bytes are those of calls that are set aside."""
+
+    run_bytes: int = 128 << 20
+    total_bytes: int = 1 << 30
+    total_count: int = 50_000
 
 
 class Open(Struct, tag=True):
@@ -21,6 +32,8 @@ class Open(Struct, tag=True):
     labels_max: int = LABELS_MAX
     # Needed where lines may still be on their way from another node.
     fences: bool = False
+    # If set, the stream is opened only if nobody else has opened it since it had this fence.
+    only_after: int | None = None
 
 
 class Place(Struct, array_like=True):
@@ -48,6 +61,9 @@ class Publish(Struct, tag=True):
     only_at: Place | None = None
     # As the stream declared it. Empty where it did not, and each line's is guessed.
     dialect: str = ""
+    # A command from a node that knew no `limits` has reading 1, and none apply to it.
+    reading: int = READING
+    limits: Limits = Limits()
 
 
 class Decide(Struct, tag=True):

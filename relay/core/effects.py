@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from relay.core.model import Approval, Run
 from relay.core.usage import NOTHING
-from relay.dialects.facts import Usage
+from relay.dialects.facts import Asked, Usage
 from relay.wire import Message
 
 
@@ -28,6 +28,8 @@ class Effects(Struct):
     approvals: dict[int, Approval] = {}
     # Requests that began to wait. Imported ones never do.
     asked: list[Approval] = []
+    # The large calls that were set aside, whole, by their records' seq.
+    calls: dict[int, Asked] = {}
     # For metrics: each line's struct, decisions by (how, allow) and their waits, and usage before and after.
     kinds: list[type] = []
     decisions: Counter[tuple[str, bool]] = field(default_factory=Counter)

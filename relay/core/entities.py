@@ -6,9 +6,11 @@ from typing import Protocol
 from msgspec import Struct
 
 from relay.core.model import Approval, Entity, Run, Stream
+from relay.core.open_approvals import OpenApprovals
 
 # Records of one run that lie closer than this share a span: reading past a few others costs less than a seek.
 SPAN_GAP_MAX = 256
+_NONE_OPEN = OpenApprovals()
 
 
 class Archive(Protocol):
@@ -48,8 +50,12 @@ class Entities:
         self.spans_taken: dict[str, list[int]] = {}
         self._changed_streams: set[tuple[int, str]] = set()
         self._changed_approvals: set[int] = set()
+        self.open_count = 0
+        self.open_stored_bytes = 0
+        self._open: dict[str, OpenApprovals] = {}
         for run in self.runs.values():
-            self.open_approvals(run)
+            for approval in filter(None, map(self.approval, run.open)):
+                self.note_opened(approval)
 
     def run(self, id: str) -> Run | None:
         run = self.runs.get(id) or self._archive.run(id)
@@ -66,8 +72,22 @@ class Entities:
             self.approvals[number] = approval
         return approval
 
-    def open_approvals(self, run: Run) -> list[Approval]:
-        return [approval for number in run.open if (approval := self.approval(number))]
+    def open_in(self, run: Run) -> OpenApprovals:
+        return self._open.get(run.id, _NONE_OPEN)
+
+    def note_opened(self, approval: Approval) -> None:
+        if approval.run not in self._open:
+            self._open[approval.run] = OpenApprovals()
+        self._open[approval.run].add(approval)
+        self.open_count += 1
+        self.open_stored_bytes += approval.call.stored_bytes
+
+    def note_closed(self, approval: Approval) -> None:
+        self._open[approval.run].remove(approval)
+        if not self._open[approval.run].count:
+            del self._open[approval.run]
+        self.open_count -= 1
+        self.open_stored_bytes -= approval.call.stored_bytes
 
     def forgot(self, entity: Run | Approval) -> bool:
         if entity.last_seq >= self.horizon:

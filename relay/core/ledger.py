@@ -2,7 +2,10 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from relay import wire
+from relay.core import calls
 from relay.core.approvals import Approvals
 from relay.core.effects import Effects, Outgoing
 from relay.core.entities import Entities
@@ -15,6 +18,12 @@ from relay.dialects.facts import Fact, Usage
 from relay.text import SUMMARY_CHARS_MAX
 from relay.units import to_instant, to_seconds
 
+# An old journal keeps its meaning, so a record whose facts could be read in two ways says which is meant.
+# From 2 on, a request is described only by details in the very line before it.
+READING = 2
+REJECTIONS_MAX = 1000
+# Older rejections are told again without their reasons.
+REASONS_MAX = 20
 METERS_MAX = 1000
 MARKS_MAX = 100
 # Reports that may trail a run's end without meaning that it started again.
@@ -58,12 +67,14 @@ class Ledger:
             case wire.EventRecord():
                 stream, event = self.stream(run, record.stream, record.seq, record.at), event_of(record)
                 run.history = record.history
-                self.enter_event(run, stream, record.seq, record.pos, record.at, event, event.facts())
+                self.enter_event(
+                    run, stream, record.seq, record.pos, record.at, event, event.facts(), record.reading
+                )
                 self.advance(run, stream, record.pos, record.at, [bytes(record.event)], [event])
             case wire.RejectedRecord():
-                run.rejected += 1
                 run.history = record.history
                 stream = self.stream(run, record.stream, record.seq, record.at)
+                self.enter_rejection(run, stream, record.pos, record.reason)
                 self.advance(run, stream, record.pos, record.at, [record.line.encode()], [])
             case wire.DecisionRecord():
                 approval = self.entities.approval(record.approval)
@@ -93,7 +104,15 @@ class Ledger:
         return stream
 
     def enter_event(
-        self, run: Run, stream: Stream, seq: int, pos: int, at: str, event: Event, known: tuple[Fact, ...]
+        self,
+        run: Run,
+        stream: Stream,
+        seq: int,
+        pos: int,
+        at: str,
+        event: Event,
+        known: tuple[Fact, ...],
+        reading: int,
     ) -> None:
         """Needed only for an event that has facts, is imported, or follows the run's end."""
         if run.history and not run.live:
@@ -110,10 +129,13 @@ class Ledger:
                 run.usage = run.usage.plus(fact.usage)
             elif type(fact) is facts.Called:
                 if stream.grant is not None:
-                    self._approvals(run, seq, at).name_grant(stream.grant, fact)
+                    self._approvals(run, seq, at).name_grant(
+                        stream.grant, self.set_aside(facts.Asked("", fact.tool, input=fact.input), seq)
+                    )
                     stream.grant = None
             elif type(fact) is facts.Asked:
-                self._approvals(run, seq, at).ask(stream, pos, event.dialect, fact)
+                call = self.call_asked(stream, seq, pos, fact, reading)
+                self._approvals(run, seq, at).ask(stream, pos, event.dialect, call)
             elif type(fact) is facts.Settled:
                 self._approvals(run, seq, at).settle(stream, event.dialect, fact)
             elif type(fact) is facts.Started:
@@ -125,11 +147,37 @@ class Ledger:
                 if not run.open and run.started_by <= stream.number:
                     _end(run, seq, at, fact)
             elif type(fact) is facts.Detailed:
-                stream.details = fact.call
+                stream.details, stream.details_pos = self.set_aside(fact.call, seq), pos
             elif isinstance(fact, facts.Metered | facts.Attempted | facts.TaskStopped):
                 self._meter(run, fact)
                 if isinstance(fact, facts.TaskStopped) and not fact.parked and not run.history:
                     self._approvals(run, seq, at).abandon(fact.task, stream.number)
+
+    def enter_rejection(self, run: Run, stream: Stream, pos: int, reason: str) -> None:
+        run.rejected += 1
+        # The line may be the call that a grant let through, and a later call must not be taken for it.
+        stream.grant = None
+        told = stream.rejections
+        told.append((pos, reason))
+        del told[:-REJECTIONS_MAX]
+        if len(told) > REASONS_MAX:
+            told[-REASONS_MAX - 1] = (told[-REASONS_MAX - 1][0], "")
+
+    def call_asked(self, stream: Stream, seq: int, pos: int, own: facts.Asked, reading: int) -> facts.Asked:
+        """What the request at `pos` stands for: the details that came for it, or else its own words."""
+        details = stream.details
+        if (
+            details
+            and (details.task, details.id) == (own.task, own.id)
+            and (reading < 2 or stream.details_pos == pos - 1)
+        ):
+            return replace(details, category=details.category or own.category)
+        return self.set_aside(own, seq)
+
+    def set_aside(self, call: facts.Asked, seq: int) -> facts.Asked:
+        if (kept := calls.set_aside(call, seq)) is not call:
+            self.effects.calls[seq] = call
+        return kept
 
     def advance(
         self, run: Run, stream: Stream, pos: int, at: str, stored: list[bytes], events: list[Event]

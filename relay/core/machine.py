@@ -3,10 +3,11 @@
 from operator import attrgetter
 
 from relay import wire
-from relay.core import commands
+from relay.core import calls, commands
+from relay.core.approvals import NAME_CHARS_MAX
 from relay.core.commands import Command
 from relay.core.ledger import Ledger
-from relay.core.model import Approval, ApprovalState, Run, Stream
+from relay.core.model import Run, Stream
 from relay.dialects.base import Event
 from relay.dialects.decoding import NotAnEvent, decode_lines
 from relay.dialects.facts import Asked
@@ -19,6 +20,12 @@ CANCEL_REACH_SECONDS = 600
 
 def _heading(dialect: str, type: object) -> bytes:
     return b',"dialect":"%b","type":%b,"event":' % (dialect.encode(), wire.encode(type)[:-1])
+
+
+def _with_reading(heading: bytes, reading: int) -> bytes:
+    return (
+        heading if reading == 1 else b'%b"reading":%d,"event":' % (heading.removesuffix(b'"event":'), reading)
+    )
 
 
 _HEADINGS = {kind: _heading(kind.dialect, kind.__struct_config__.tag) for kind in EVENTS}
@@ -53,8 +60,9 @@ class Machine(Ledger):
             case commands.Mark():
                 return [self._mark_once(run, command)]
 
-    def pending(self, run: Run) -> list[Approval]:
-        return [a for a in self.entities.open_approvals(run) if a.state is ApprovalState.PENDING]
+    def fence(self, run_id: str, stream_id: str) -> int:
+        """In a cluster, a value that changes whenever the stream is opened."""
+        return self.place(run_id, stream_id).fence if self.entities.run(run_id) else commands.NO_RUN
 
     def place(self, run_id: str, stream_id: str) -> commands.Place:
         run = self.entities.run(run_id)
@@ -68,6 +76,8 @@ class Machine(Ledger):
             return Error("invalid", f"run {run.id} belongs to another token: choose another id", by=run.owner)
         if len(command.labels | (run.labels if run else {})) > command.labels_max:
             return Error("invalid", f"a run may have at most {command.labels_max} labels")
+        if command.only_after not in (None, self.fence(command.run, command.stream)):
+            return Error("not_pending", "another connection has opened this stream meanwhile")
         return None
 
     def _write(self, record: wire.Record) -> Ok:
@@ -90,16 +100,12 @@ class Machine(Ledger):
             wire.Welcome(run.id, stream.id, stream.pos, stream.last, stream.crc32, run.number)
         ]
         replies += [left.as_message() for left in stream.unanswered]
-        replies += [
-            approval.as_decision()
-            for approval in self.entities.open_approvals(run)
-            if approval.decision and approval.stream == stream.id
-        ]
+        replies += [decided.as_decision() for decided in self.entities.open_in(run).decided_for(stream.id)]
         if cancel := run.cancel:
             began = stream.began_at if stream.pos else command.at
             if to_seconds(began) - to_seconds(cancel.at) <= CANCEL_REACH_SECONDS:
                 replies.append(wire.Cancelled(cancel.seq, cancel.by, cancel.reason))
-        return replies
+        return replies + [wire.Rejected(pos, reason or "see its record") for pos, reason in stream.rejections]
 
     def _declare(self, at: str, id: str, owner: str, labels: dict[str, str]) -> Run:
         run = self.entities.run(id)
@@ -135,14 +141,17 @@ class Machine(Ledger):
                 if isinstance(event, NotAnEvent):
                     replies.append(self._reject(run, stream, seq, pos, at, line, str(event)))
                     continue
-                known = event.facts()
-                if len(run.open) >= command.pending_max and known and isinstance(known[0], Asked):
-                    reason = f"the run already has {command.pending_max} open approvals"
-                    events[seq - first] = NotAnEvent(reason)
-                    replies.append(self._reject(run, stream, seq, pos, at, line, reason))
-                    continue
-                self.enter_event(run, stream, seq, pos, at, event, known)
+                known, reading = event.facts(), command.reading
                 heading = _HEADINGS.get(type(event)) or _heading(event.dialect, event.type)
+                if known and type(known[0]) is Asked:
+                    call = self.call_asked(stream, seq, pos, known[0], reading)
+                    if reason := self._past_limits(run, call, command):
+                        effects.calls.pop(seq, None)
+                        events[seq - first] = NotAnEvent(reason)
+                        replies.append(self._reject(run, stream, seq, pos, at, line, reason))
+                        continue
+                    known, heading = (call, *known[1:]), _with_reading(heading, reading)
+                self.enter_event(run, stream, seq, pos, at, event, known, reading)
             records.append(template % (seq, pos, heading, line))
         self.head = seq
         self.touch(run, first)
@@ -154,6 +163,27 @@ class Machine(Ledger):
         replies.append(wire.Ack(pos))
         return replies
 
+    def _past_limits(self, run: Run, call: Asked, command: commands.Publish) -> str | None:
+        """Why this request is refused."""
+        if len(run.open) >= command.pending_max:
+            return f"the run already has {command.pending_max} open approvals"
+        if command.reading == 1:
+            return None
+        limits, entities, size = command.limits, self.entities, call.stored_bytes
+        if max(map(len, (call.id, call.task, call.tool, call.category))) > NAME_CHARS_MAX:
+            return f"a request's id, task, tool and class may have {NAME_CHARS_MAX:,} characters each"
+        if size == calls.TOO_MANY_VALUES_BYTES:
+            return f"a request's input may hold {calls.VALUES_MAX:,} values"
+        if command.history:
+            return None
+        if entities.open_count >= limits.total_count:
+            return f"the relay already has {limits.total_count:,} open approvals"
+        if size and entities.open_in(run).stored_bytes + size > limits.run_bytes:
+            return f"the run's open approvals would take more than {limits.run_bytes:,} bytes"
+        if size and entities.open_stored_bytes + size > limits.total_bytes:
+            return f"the relay's open approvals would take more than {limits.total_bytes:,} bytes"
+        return None
+
     def _reject(
         self, run: Run, stream: Stream, seq: int, pos: int, at: str, line: bytes, reason: str
     ) -> Message:
@@ -162,7 +192,7 @@ class Machine(Ledger):
             seq=seq, at=at, run=run.id, history=history, stream=stream.id, pos=pos, reason=reason, line=text
         )
         self.effects.records.append(wire.encode(record))
-        run.rejected += 1
+        self.enter_rejection(run, stream, pos, reason)
         return wire.Rejected(pos, reason)
 
     def _decide(self, command: commands.Decide) -> Message:
@@ -203,8 +233,11 @@ class Machine(Ledger):
         ok = self._write(
             wire.CancelRecord(seq=self.head + 1, at=at, run=run.id, by=by, how=how, reason=reason)
         )
-        for approval in self.pending(run):
-            self._decide(commands.Decide(at, approval.number, False, by, how=how, note=reason or "cancelled"))
+        for approval in self.entities.open_in(run).of_task(None, None):
+            if not approval.decision:
+                self._decide(
+                    commands.Decide(at, approval.number, False, by, how=how, note=reason or "cancelled")
+                )
         return ok
 
     def _end(self, run: Run, command: commands.End) -> Message:

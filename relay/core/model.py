@@ -79,8 +79,13 @@ class Stream(Struct, omit_defaults=True):
     # In a cluster, the seq of the record that last opened it.
     fence: int = 0
     unanswered: list[Unanswered] = []
-    # From `relay.approval_details`, for the request that follows.
+    # Whether any of those was imported.
+    imported: bool = False
+    # The pos and the reason of its latest rejected lines.
+    rejections: list[tuple[int, str]] = []
+    # From `relay.approval_details`, for the request that follows, and that line's pos.
     details: Asked | None = None
+    details_pos: int = 0
     # A grant that waits for the next tool call to say what it let through.
     grant: int | None = None
 

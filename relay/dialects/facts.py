@@ -51,7 +51,17 @@ class Ended(Struct):
     failed: bool = False
 
 
-class Asked(Struct):
+class Stored(Struct, frozen=True, array_like=True):
+    """Where a large call's `reason`, `input` and `scopes` are: in the record `seq`, and nowhere else."""
+
+    seq: int
+    # About what they take in memory.
+    bytes: int
+    digest: str
+    summary: str
+
+
+class Asked(Struct, omit_defaults=True):
     """A call waits for a person. `task` and `id` together name it within its run."""
 
     id: str
@@ -64,6 +74,16 @@ class Asked(Struct):
     cut: bool = False
     # The scopes beyond `once` that the harness honours, each with what it would cover.
     scopes: dict[str, str] = {}
+    # Set by the core, which then empties those three.
+    stored: Stored | None = None
+
+    @property
+    def stored_seq(self) -> int:
+        return self.stored.seq if self.stored else 0
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.stored.bytes if self.stored else 0
 
 
 class Detailed(Struct):

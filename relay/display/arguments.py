@@ -53,11 +53,14 @@ def lay_out(arguments: dict[str, Any]) -> list[Part]:
     return parts + [Part("field", name, _spell(value)) for name, value in rest.items()]
 
 
-def likeness(approval: ApprovalView) -> str:
-    """The same for requests that ask the same thing for the same reason, whichever run they come from."""
+def likeness(approval: ApprovalView, digest: str = "") -> str:
+    """The same for requests that ask the same thing for the same reason, whichever run they come from.
+
+    `digest` stands for whatever the view lacks of the call.
+    """
     # What a cut request hides may differ, so it is like no other.
     alone = approval.approval if approval.cut else None
-    asked = (approval.tool, approval.class_, approval.reason, approval.input, approval.scopes, alone)
+    asked = (approval.tool, approval.class_, approval.reason, approval.input, approval.scopes, alone, digest)
     return hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()
 
 

@@ -5,7 +5,6 @@ The journal's own outlives the segments before it. The index's spare only shorte
 
 import io
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from threading import Event
 from typing import Any, BinaryIO, cast
 
@@ -13,15 +12,16 @@ import msgspec
 import zstandard
 
 from relay import wire
-from relay.core.entities import Changes
+from relay.core.model import Entity
 from relay.journal.disk import Directory, JournalError
 from relay.journal.format import FORMAT
 from relay.journal.index import Bookmark, Index
-from relay.journal.tables import TABLES, Rows
+from relay.journal.tables import TABLES
 
 NAME = "checkpoint.zst"
 SPARE_NAME = "index.spare.zst"
-ROWS_AT_ONCE = 2000
+MISFIT_NAME = f"misfit-{NAME}"
+CHARS_AT_ONCE = 1 << 20
 
 
 # One field of a line is set: the format with the bookmark, an entity under its table's name, or the end.
@@ -40,8 +40,13 @@ _Line: Any = msgspec.defstruct(
 def encode(bookmark: Bookmark, rows: Iterator[tuple[str, str]]) -> Iterator[bytes]:
     compressor = zstandard.ZstdCompressor(write_checksum=True).compressobj()
     yield compressor.compress(wire.encode(_Line(FORMAT, bookmark)))
-    while some := "".join(f'{{"{table}":{body}}}\n' for table, body in islice(rows, ROWS_AT_ONCE)):
-        yield compressor.compress(some.encode())
+    some = io.StringIO()
+    for table, body in rows:
+        some.write(f'{{"{table}":{body}}}\n')
+        if some.tell() >= CHARS_AT_ONCE:
+            yield compressor.compress(some.getvalue().encode())
+            some = io.StringIO()
+    yield compressor.compress(some.getvalue().encode())
     yield compressor.compress(wire.encode(_Line(end=True))) + compressor.flush()
 
 
@@ -66,13 +71,10 @@ def check(directory: Directory, name: str = NAME) -> Bookmark | None:
     return cast(Bookmark, bookmark)
 
 
-def load(directory: Directory, name: str = NAME) -> Iterator[Rows]:
+def load(directory: Directory, name: str = NAME) -> Iterator[Entity]:
     with directory.read(name) as file:
-        lines = _lines(file, name)
-        while some := list(islice(lines, ROWS_AT_ONCE)):
-            yield Rows.of(
-                Changes([e for line in some for table in TABLES if (e := getattr(line, table.name))])
-            )
+        for line in _lines(file, name):
+            yield from (entity for table in TABLES if (entity := getattr(line, table.name)))
 
 
 def _lines(file: BinaryIO, name: str) -> Iterator[Any]:

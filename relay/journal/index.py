@@ -4,22 +4,24 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from itertools import chain
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from relay.core.model import Approval, Run, Stream
+from relay.core.model import Approval, Entity, Run, Stream
+from relay.dialects.facts import Asked
 from relay.journal.disk import FILE_MODE
 from relay.journal.tables import TABLES, Rows
 
 NAME = "index.sqlite"
-# Any other version is dropped and rebuilt.
-VERSION = 1
+# Version 1 held large calls whole, and is converted. Any other is dropped and rebuilt.
+VERSION = 2
+LOG_BYTES_MAX = 4 << 20
+PAGE_BYTES = 4096
 SPAN_ROWS_MAX = 64
 ROWS_IN_A_STATEMENT = 500
 # Spans under names that no run can have: records that could not be read, and those not yet looked at.
@@ -63,13 +65,17 @@ class Bookmark(Struct, frozen=True):
 class Index:
     """Lookups belong to whoever applies commands, and writing to one thread at a time. Listing is for any."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, log_bytes: int = LOG_BYTES_MAX) -> None:
         self.path = path
+        self._log_bytes = log_bytes
         os.close(os.open(path, os.O_CREAT | os.O_RDONLY, FILE_MODE))
         self._writer = self._connect()
         try:
-            self._writer.execute("PRAGMA journal_mode = WAL")
             version = self._writer.execute("PRAGMA user_version").fetchone()[0]
+            if not version:
+                # So that the file shrinks with what retention forgets.
+                self._writer.execute("PRAGMA auto_vacuum = FULL")
+            self._writer.execute("PRAGMA journal_mode = WAL")
             if not version:
                 self._writer.executescript(_SCHEMA)
             elif version != VERSION:
@@ -173,6 +179,28 @@ class Index:
                     self._writer.execute(statement, {"first": bookmark.horizon})
         self.bookmark = bookmark
 
+    def copy_spans(self, other: Path) -> None:
+        self._writer.execute("ATTACH ? AS other", (str(other),))
+        self._writer.execute("INSERT INTO spans SELECT * FROM other.spans")
+        self._writer.execute("DETACH other")
+
+    def scrub(self) -> None:
+        """Write it anew. Its log, and the gaps in its pages, hold copies of rows that were deleted.
+
+        SQLite's `secure_delete` misses those that are left behind where a row moved to another page.
+        """
+        self._writer.execute("PRAGMA temp_store = FILE")
+        try:
+            self._writer.execute("VACUUM")
+        finally:
+            self._writer.execute("PRAGMA temp_store = MEMORY")
+        if self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            raise sqlite3.OperationalError("a long read keeps its log from being emptied")
+
+    def stored_calls(self, before: int) -> list[Asked]:
+        with closing(self._connect()) as connection:
+            return read_stored_calls(connection, before)
+
     @contextmanager
     def dump(self) -> Iterator[tuple[Bookmark, Iterator[tuple[str, str]]]]:
         """The bookmark, and each row's table and JSON, all as of one moment."""
@@ -209,21 +237,45 @@ class Index:
         # A power loss may undo the newest writes, which the journal then supplies again.
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA temp_store = MEMORY")
-        connection.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+        connection.execute(f"PRAGMA journal_size_limit = {self._log_bytes}")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {self._log_bytes // PAGE_BYTES}")
         return connection
 
 
 def _sound_rows(connection: sqlite3.Connection) -> Iterator[tuple[str, str]]:
-    for table, key, shape in map(attrgetter("name", "paged_by", "shape"), TABLES):
-        some_keys = f"SELECT {key} AS k FROM {table} WHERE k > :after ORDER BY k LIMIT {ROWS_IN_A_STATEMENT}"
-        query = f"""SELECT max({key}), group_concat(body, char(10)) FROM {table}
-            WHERE {key} > :after AND {key} <= (SELECT max(k) FROM ({some_keys}))"""
-        after = 0
-        while (found := connection.execute(query, {"after": after}).fetchone())[0]:
-            after, bodies = found
-            for body in bodies.split("\n"):
-                _decode(body, shape)
-                yield table, body
+    for table in TABLES:
+        key, places = ", ".join(table.paged_by), ", ".join("?" * len(table.paged_by))
+        page = f"FROM {table.name} WHERE ({key}) > ({places}) ORDER BY {key} LIMIT {ROWS_IN_A_STATEMENT}"
+        after: tuple[object, ...] | None = (0,) * len(table.paged_by)
+        while after:
+            (bodies,) = connection.execute(
+                f"SELECT group_concat(body, char(10)) FROM (SELECT body {page})", after
+            ).fetchone()
+            for body in bodies.split("\n") if bodies else ():
+                _decode(body, table.shape)
+                yield table.name, body
+            after = connection.execute(
+                f"SELECT {key} {page} OFFSET {ROWS_IN_A_STATEMENT - 1}", after
+            ).fetchone()
+
+
+def read_entities(connection: sqlite3.Connection) -> Iterator[Entity]:
+    """One at a time, however large they are."""
+    for table in TABLES:
+        for (body,) in connection.execute(f"SELECT body FROM {table.name}"):
+            yield _decode(body, table.shape)
+
+
+def read_stored_calls(connection: sqlite3.Connection, before: int) -> list[Asked]:
+    """The calls in records before that seq that are still needed once those are gone, oldest first."""
+    query = " UNION ALL ".join(
+        f"""SELECT json_extract(body, '$.{table.call}') FROM {table.name}
+            WHERE json_extract(body, '$.{table.call}.stored[0]') < :first AND NOT ({table.forgotten})"""
+        for table in TABLES
+        if table.call
+    )
+    found = [_decode(body, Asked) for (body,) in connection.execute(query, {"first": before})]
+    return sorted(found, key=lambda call: call.stored_seq)
 
 
 def read_bookmark(connection: sqlite3.Connection) -> Bookmark:
@@ -236,9 +288,21 @@ def read_unmapped(connection: sqlite3.Connection) -> int:
     return int(row[0]) if row else 0
 
 
-def peek_bookmark(path: Path, untouched: bool = False) -> Bookmark:
-    """What the index says was durable, if it can say. `untouched` writes nothing, and may be out of date."""
+def peek(path: Path, untouched: bool = False) -> AbstractContextManager[sqlite3.Connection]:
+    """`untouched` writes nothing, and so works on a full disk, but what it reads may be out of date."""
     uri = f"{path.absolute().as_uri()}?{'immutable=1' if untouched else 'mode=rw'}"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as connection:
+    return closing(sqlite3.connect(uri, uri=True))
+
+
+def peek_bookmark(path: Path, untouched: bool = False) -> Bookmark:
+    """What the index says was durable, if it can say."""
+    with suppress(sqlite3.Error), peek(path, untouched) as connection:
         return read_bookmark(connection)
     return Bookmark()
+
+
+def peek_version(path: Path) -> int:
+    for untouched in (False, True):
+        with suppress(sqlite3.Error), peek(path, untouched) as connection:
+            return int(connection.execute("PRAGMA user_version").fetchone()[0])
+    return 0

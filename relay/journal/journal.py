@@ -95,7 +95,8 @@ class Journal:
         return Chunk(tip.head + 1, self.tip.head, body)
 
     def rotation_due(self, now: float) -> bool:
-        tip = self.tip
+        # A segment that was started while the clock was ahead must not wait for that date.
+        tip, self._started = self.tip, min(self._started, now)
         full = tip.size >= self.segment_bytes or now - self._started >= self.segment_seconds
         return full and tip.head >= tip.segment.first
 
@@ -141,6 +142,12 @@ class Journal:
                 self.directory.remove(Segment(segment.first).name)
                 self.directory.remove(Segment(segment.first, compressed=True).name)
                 self.directory.sync_names()
+
+    def remove_leftovers(self, first: int) -> None:
+        """Remove the unfinished commits that were set aside before that seq."""
+        for name in self.directory.names():
+            if (torn := re.fullmatch(r"torn-after-(\d+)-\w+", name)) and int(torn[1]) + 1 < first:
+                self.directory.remove(name)
 
     def sizes(self) -> dict[Segment, int]:
         sizes = {}

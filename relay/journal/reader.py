@@ -53,6 +53,10 @@ class Reader:
                 self._report(segment.name, piece.first, piece.last)
         return pieces
 
+    def read_from(self, seq: int) -> Chunk | Hole:
+        """That record, with those after it that come at no further cost."""
+        return self.read(seq, max(seq, self._journal.tip.head))[0]
+
     def read_all(self, first: int, last: int) -> Iterator[Chunk | Hole]:
         while first <= last:
             pieces = self.read(first, last)

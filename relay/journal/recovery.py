@@ -11,15 +11,17 @@ from relay import wire
 from relay.core.entities import Entities, extend_spans
 from relay.core.machine import Machine
 from relay.journal import checkpoint
+from relay.journal.calls import Calls
 from relay.journal.disk import Directory, JournalError
 from relay.journal.format import Chunk
-from relay.journal.index import Bookmark, Index
+from relay.journal.index import LOG_BYTES_MAX, Bookmark, Index
 from relay.journal.journal import Journal, Tip
 from relay.journal.reader import Reader
 from relay.journal.tables import Rows
 
 # A long fold empties its memory into the index this often.
 RECORDS_IN_MEMORY_MAX = 100_000
+CLOSED_IN_MEMORY_MAX = 10_000
 RECORDS_MAPPED_AT_ONCE = 20_000
 # No journal has this commit, so a start after a crash begins anew.
 _UNFINISHED = Bookmark(-1)
@@ -31,10 +33,10 @@ def bookmark_at(tip: Tip, horizon: int) -> Bookmark:
     return Bookmark(tip.head, tip.chain, horizon, tip.segment.first, tip.origin)
 
 
-def open_index(path: Path, reader: Reader) -> Index:
+def open_index(path: Path, reader: Reader, log_bytes: int = LOG_BYTES_MAX) -> Index:
     """The index, emptied unless the journal has the very commit that it reflects."""
     try:
-        index = Index(path)
+        index = Index(path, log_bytes)
     except sqlite3.OperationalError:
         raise  # The disk is at fault, not the file.
     except sqlite3.DatabaseError as error:
@@ -46,7 +48,7 @@ def open_index(path: Path, reader: Reader) -> Index:
         log.warning("rebuilding %s: the journal lacks seq %d as it was indexed", path.name, bookmark.head)
         index.close()
     Index.delete(path)
-    return Index(path)
+    return Index(path, log_bytes)
 
 
 def recover(journal: Journal, reader: Reader, index: Index, stopping: Event) -> Machine:
@@ -57,7 +59,11 @@ def recover(journal: Journal, reader: Reader, index: Index, stopping: Event) -> 
     machine = Machine(entities, index.bookmark.head)
     for count, record in enumerate(_records(reader, index, machine.head + 1, tip.head, stopping), 1):
         machine.enter(record)
-        if not count % RECORDS_IN_MEMORY_MAX:
+        machine.effects.calls.clear()
+        if (
+            not count % RECORDS_IN_MEMORY_MAX
+            or len(entities.approvals) - entities.open_count > CLOSED_IN_MEMORY_MAX
+        ):
             # With no chain value, a start after a crash here rebuilds from the beginning.
             index.write(Rows.of(entities.take_changes()), Bookmark(machine.head, "", entities.horizon))
             entities.evict({})
@@ -99,7 +105,8 @@ def _restore_newest(journal: Journal, reader: Reader, index: Index) -> None:
         if spare and spare.head > bookmark.head and reader.has_commit(spare.head, spare.chain):
             directory, name, bookmark = beside_index, checkpoint.SPARE_NAME, spare
     if bookmark != Bookmark():
-        for rows in checkpoint.load(directory, name):
+        set_aside = Calls(journal.directory, reader).set_aside
+        for rows in Rows.batches(map(set_aside, checkpoint.load(directory, name))):
             index.write(rows, _UNFINISHED)
         index.write_map({}, bookmark.head)
         index.write(Rows(), bookmark)
@@ -110,7 +117,7 @@ def _find_checkpoint(journal: Journal, reader: Reader) -> Bookmark:
         bookmark = checkpoint.check(journal.directory)
         if bookmark and not _fits(bookmark, journal, reader):
             # Out of the way: once the journal has grown past it, nothing else would give it away.
-            journal.directory.rename(checkpoint.NAME, f"misfit-{checkpoint.NAME}")
+            journal.directory.rename(checkpoint.NAME, checkpoint.MISFIT_NAME)
             raise JournalError(f"{checkpoint.NAME} is of a seq {bookmark.head} that this journal never had")
     except JournalError as error:
         log.error("%s; what only it held is forgotten", error)

@@ -43,6 +43,10 @@ class Block(Struct, frozen=True, array_like=True):
     end: int
 
 
+def is_segment(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
 def list_segments(directory: Directory) -> list[Segment]:
     """Oldest first. Where a crash left both forms of one, the plain file counts."""
     found = [Segment(int(m[1]), bool(m[2])) for m in map(_NAME.fullmatch, directory.names()) if m]

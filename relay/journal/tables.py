@@ -1,7 +1,8 @@
 """Each kind of entity that is stored. The index, its trimming and the checkpoint follow from this list."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -11,6 +12,8 @@ from msgspec import Struct
 from relay.core.entities import Changes
 from relay.core.model import Approval, Entity, Run, Stream
 
+ROWS_AT_ONCE = 500
+
 
 @dataclass(frozen=True)
 class Table:
@@ -19,10 +22,12 @@ class Table:
     # The last column is `body`, the entity's JSON. `columns` gives the values of those before it.
     schema: str
     columns: Callable[[Any], tuple[object, ...]]
-    # A column of whole numbers above zero, by which a checkpoint pages through the rows.
-    paged_by: str
+    # A unique key that begins with a number above zero, by which a checkpoint pages through the rows.
+    paged_by: tuple[str, ...]
     # Which rows retention forgets, once it has given up the records before `:first`.
     forgotten: str
+    # The field that holds a call, which may refer to a record.
+    call: str | None = None
 
 
 # Rows are forgotten in this order.
@@ -36,7 +41,7 @@ TABLES = (
             CREATE INDEX runs_by_start ON runs (started_at, number);
             CREATE INDEX runs_not_ended ON runs (id) WHERE NOT ended;""",
         columns=attrgetter("id", "number", "started_at", "ended", "last_seq"),
-        paged_by="rowid",
+        paged_by=("rowid",),
         forgotten="ended AND last_seq < :first",
     ),
     Table(
@@ -46,8 +51,9 @@ TABLES = (
             CREATE TABLE streams (
                 run_number INT, id TEXT, body TEXT, PRIMARY KEY (run_number, id)) WITHOUT ROWID;""",
         columns=attrgetter("run_number", "id"),
-        paged_by="run_number",
+        paged_by=("run_number", "id"),
         forgotten="run_number < :first AND run_number NOT IN (SELECT number FROM runs)",
+        call="details",
     ),
     Table(
         name="approvals",
@@ -58,8 +64,9 @@ TABLES = (
             CREATE INDEX approvals_by_run ON approvals (run);
             CREATE INDEX approvals_by_state ON approvals (state);""",
         columns=attrgetter("number", "run", "state.value", "granted", "last_seq"),
-        paged_by="number",
+        paged_by=("number",),
         forgotten="number < :first AND last_seq < :first AND state IN ('settled', 'abandoned')",
+        call="call",
     ),
 )
 _BY_SHAPE = {table.shape: table for table in TABLES}
@@ -78,3 +85,8 @@ class Rows(Struct):
             table = _BY_SHAPE[type(entity)]
             rows.by_table[table.name].append((*table.columns(entity), msgspec.json.encode(entity).decode()))
         return rows
+
+    @classmethod
+    def batches(cls, entities: Iterator[Entity]) -> Iterator["Rows"]:
+        while some := list(islice(entities, ROWS_AT_ONCE)):
+            yield cls.of(Changes(some))

@@ -102,7 +102,7 @@ class _Walk:
             report.problems.insert(0, f"{Segment(self._horizon).name}: missing, with {missing}")
         if self._checkpoint_problem:
             report.problems.append(self._checkpoint_problem)
-        elif self._checkpoint is None and self._horizon > 1:
+        elif self._checkpoint is None and self._horizon > 1 and report.first > 1:
             report.problems.append(
                 f"{checkpoint.NAME} is missing: it holds what was open at seq {report.first}"
             )

@@ -1,15 +1,25 @@
 """Runs and approvals as callers see them: their state, with what the policy adds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import msgspec
+from msgspec.structs import replace
 
 from relay.core.model import Approval, Run
+from relay.dialects.facts import Asked
 from relay.server.policy import Policy
 from relay.server.settings import Settings
 from relay.server.state.queries import Queries, RunKey
 from relay.text import one_line
 from relay.views import ApprovalPage, ApprovalView, DecisionView, RunPage, RunView, SettlementView
+
+# A page ends early once its rows take this much. A single larger row is a page of its own.
+PAGE_BYTES = 16 << 20
+
+# A view, with the call as state holds it.
+Listed = tuple[ApprovalView, Asked]
 
 
 @dataclass
@@ -43,7 +53,7 @@ class Catalog:
             return "ended"
         if not run.resting and self._queries.absent_seconds(run) >= self._lost_after:
             return "lost"
-        return "waiting" if run.open and self._queries.pending(run) else "running"
+        return "waiting" if self._queries.pending_count(run) else "running"
 
     def view_run(self, run: Run) -> RunView:
         usage = msgspec.structs.replace(run.usage, usd=self._policy.cost(run))
@@ -62,7 +72,7 @@ class Catalog:
             dialect=run.dialect or "relay",
             goal=one_line(run.goal),
             doing=one_line(run.doing),
-            pending=len(self._queries.pending(run)),
+            pending=self._queries.pending_count(run),
             cancelled=run.cancel is not None,
             started_at=run.started_at,
             last_at=run.last_at,
@@ -71,6 +81,7 @@ class Catalog:
         )
 
     def view_approval(self, approval: Approval) -> ApprovalView:
+        """Of a call that is set aside, it lacks what `whole` adds."""
         call, made, word = approval.call, approval.decision, approval.settlement
         allow, by, how = (made.allow, made.by, str(made.how)) if made else (None, None, None)
         if word and not (made and word.allowed in (None, made.allow)):
@@ -113,11 +124,19 @@ class Catalog:
         return await self._queries.durably(look)
 
     async def approval(self, number: int) -> ApprovalView | None:
-        def look() -> ApprovalView | None:
+        def look() -> Listed | None:
             approval = self._queries.approval(number)
-            return self.view_approval(approval) if approval else None
+            return (self.view_approval(approval), approval.call) if approval else None
 
-        return await self._queries.durably(look)
+        found = await self._queries.durably(look)
+        return (await self.whole([found]))[0] if found else None
+
+    async def whole(self, listed: list[Listed]) -> list[ApprovalView]:
+        calls = await self._queries.whole_calls([call for _, call in listed])
+        return [
+            replace(view, reason=call.reason, input=call.input, scopes=call.scopes, cut=call.cut)
+            for (view, _), call in zip(listed, calls, strict=True)
+        ]
 
     async def runs(self, query: RunQuery, before: RunKey, limit: int) -> RunPage:
         def wanted(run: Run) -> bool:
@@ -126,13 +145,31 @@ class Catalog:
         needles = query.needles() if query.state in (None, "ended") else None
         head, found = await self._queries.runs(wanted, self.view_run, before, limit, needles)
         keys = sorted(found, reverse=True)
-        cursor = "{}_{}".format(*keys[limit - 1]) if len(keys) > limit else None
-        return RunPage(head, [found[key] for key in keys[:limit]], cursor)
+        count = _fitting(_weigh_labels(found[key].labels) for key in keys[:limit])
+        cursor = "{}_{}".format(*keys[count - 1]) if len(keys) > count else None
+        return RunPage(head, [found[key] for key in keys[:count]], cursor)
 
     async def approvals(
         self, state: str | None, run: str | None, grants: bool, before: int, limit: int
     ) -> ApprovalPage:
-        head, found = await self._queries.approvals(self.view_approval, state, run, grants, before, limit)
-        numbers = sorted(found, reverse=True)
-        cursor = str(numbers[limit - 1]) if len(numbers) > limit else None
-        return ApprovalPage(head, [found[number] for number in numbers[:limit]], cursor)
+        head, listed, cursor = await self.list_approvals(state, run, grants, before, limit)
+        return ApprovalPage(head, await self.whole(listed), cursor)
+
+    async def list_approvals(
+        self, state: str | None, run: str | None, grants: bool, before: int, limit: int
+    ) -> tuple[int, list[Listed], str | None]:
+        """The head, one page, and its cursor. Nothing is read from the journal."""
+        head, found = await self._queries.approvals(
+            lambda approval: (self.view_approval(approval), approval.call), state, run, grants, before, limit
+        )
+        listed = [found[number] for number in sorted(found, reverse=True)]
+        count = _fitting(call.stored_bytes + _weigh_labels(view.labels) for view, call in listed[:limit])
+        return head, listed[:count], str(listed[count - 1][0].approval) if len(listed) > count else None
+
+
+def _weigh_labels(labels: dict[str, str]) -> int:
+    return sum(map(len, labels)) + sum(map(len, labels.values()))
+
+
+def _fitting(sizes: Iterable[int]) -> int:
+    return max(1, sum(total <= PAGE_BYTES for total in accumulate(sizes)))

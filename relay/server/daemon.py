@@ -7,8 +7,10 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from typing import Any
 
 from relay.journal import disk
 from relay.server import reloading, startup_message
@@ -42,10 +44,36 @@ async def serve(settings: Settings, read_settings: Callable[[], Settings] | None
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each buffer of a
     # commit or a replay goes back to the kernel, and is faulted in again page by page.
     bytes(REUSED_BUFFER_BYTES)
+    _exit_when_out_of_memory()
     try:
         await Daemon(settings, read_settings or (lambda: settings)).run()
     except ExceptionGroup as failed:
+        _exit_if_out_of_memory(failed.exceptions[0])
         raise failed.exceptions[0] from None
+
+
+def _exit_when_out_of_memory() -> None:
+    """A callback or a thread that ran out of memory may have left anything half done."""
+
+    def in_callback(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        _exit_if_out_of_memory(context.get("exception"))
+        loop.default_exception_handler(context)
+
+    def in_thread(failure: threading.ExceptHookArgs) -> None:
+        _exit_if_out_of_memory(failure.exc_value)
+        threading.__excepthook__(failure)
+
+    asyncio.get_running_loop().set_exception_handler(in_callback)
+    threading.excepthook = in_thread
+
+
+def _exit_if_out_of_memory(error: BaseException | None) -> None:
+    """At once, as in a crash, which the journal is made for. An orderly stop needs memory too."""
+    if isinstance(error, MemoryError):
+        try:
+            log.critical("out of memory: exiting, so that the service is restarted")
+        finally:
+            os._exit(1)
 
 
 class Daemon:

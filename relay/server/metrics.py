@@ -180,6 +180,9 @@ class Metrics(Collector):
         yield Total("relay_model_cost_usd", "Cost that runs reported, in US dollars.", shown["usd"])
 
     def _approvals(self) -> Iterator[Metric]:
+        def oldest(instants: list[str]) -> float:
+            return max(0, self._hub.clock.age(min(instants))) if instants else 0
+
         decisions = Total("relay_decisions", "Decisions made durable.", labels=("how", "allow"))
         for how in ("person", "rule", "expired"):
             for allow in (True, False):
@@ -189,9 +192,9 @@ class Metrics(Collector):
         asked = [a.at for a in approvals if a.state is ApprovalState.PENDING]
         decided = [a.decision.at for a in approvals if a.state is ApprovalState.DECIDED and a.decision]
         yield Gauge("relay_approvals_pending", "Approvals that wait for a decision.", len(asked))
-        yield Gauge("relay_approval_oldest_pending_seconds", "The longest such wait.", _oldest(asked))
+        yield Gauge("relay_approval_oldest_pending_seconds", "The longest such wait.", oldest(asked))
         yield Gauge("relay_decisions_undelivered", "Decisions that no harness has confirmed.", len(decided))
-        yield Gauge("relay_decision_oldest_undelivered_seconds", "The oldest one's age.", _oldest(decided))
+        yield Gauge("relay_decision_oldest_undelivered_seconds", "The oldest one's age.", oldest(decided))
 
 
 def _disk_metrics(usage: DiskUsage) -> list[Metric]:
@@ -214,7 +217,3 @@ def _labelled(
     for key, value in values.items():
         family.add_metric((key,), value)
     return family
-
-
-def _oldest(instants: list[str]) -> float:
-    return max(0, time.time() - units.to_seconds(min(instants))) if instants else 0

@@ -17,7 +17,7 @@ class Services:
         self.settings = settings
         self.acceptor = acceptor
         self.connections = acceptor.connections
-        self.access = Access(settings, self.connections)
+        self.access = Access(settings, self.connections, hub.clock)
         self.viewers = Viewers(hub)
         self.policy = Policy(hub, settings)
         self.feed = Feed(hub, self.policy, settings)

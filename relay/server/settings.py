@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 import msgspec
 from msgspec import Meta, field
 
-from relay.core.commands import LABELS_MAX, PENDING_MAX
+from relay.core.commands import LABELS_MAX, PENDING_MAX, Limits
 from relay.dialects.decoding import NESTING_MAX
 from relay.hosts import is_loopback
 from relay.library_internals import problem_in
@@ -54,7 +54,7 @@ class Settings(PolicySettings, kw_only=True, forbid_unknown_fields=True):
     log_format: Annotated[Literal["text", "json"], _about("How the log is written.")] = "text"
     segment_size: Annotated[Size, _about("Start a new segment at this size.")] = Size(64 << 20)
     segment_age: Annotated[Duration, _about("Start a new segment at this age.")] = Duration(86400)
-    retain_size: Annotated[Size | None, _about("Remove the oldest segments past this total.")] = None
+    retain_size: Annotated[Size | None, _about("Keep the data directory within this size.")] = None
     retain_age: Annotated[Duration | None, _about("Remove segments older than this.")] = None
     lost_after: Annotated[Duration, _about("A disconnected run this silent is lost.")] = Duration(300)
     abandon_after: Annotated[Duration, _about("End a run that stays lost this long.")] = Duration(86400)
@@ -64,6 +64,13 @@ class Settings(PolicySettings, kw_only=True, forbid_unknown_fields=True):
     max_connections: Annotated[int, _about("The most WebSocket connections at once.", ge=1)] = 20_000
     max_labels: Annotated[int, _about("The most labels on one run.", ge=0)] = LABELS_MAX
     max_pending: Annotated[int, _about("The most open approvals in one run.", ge=1)] = PENDING_MAX
+    max_pending_size: Annotated[Size, _about("The most that one run's open approvals take.")] = Size(
+        Limits().run_bytes
+    )
+    max_pending_total: Annotated[int, _about("The most open approvals in all.", ge=1)] = Limits().total_count
+    max_pending_total_size: Annotated[Size, _about("The most that they take in all.")] = Size(
+        Limits().total_bytes
+    )
     nats: Annotated[str | None, _about("NATS servers, comma-separated: join a cluster.", "URLS")] = None
     nats_stream: Annotated[str, _about("The JetStream stream that the cluster shares.", "NAME")] = "relay"
     nats_stream_size: Annotated[Size, _about("How much that stream retains.")] = Size(1 << 30)

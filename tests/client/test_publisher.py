@@ -5,12 +5,15 @@ import shutil
 import subprocess
 import sys
 import threading
+import tracemalloc
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 
 from relay.client import AsyncPublisher, Publisher, Refused, RelayError, Remainder, worker
 from tests.client.support import (
+    Wire,
     events,
     narrow_proxy,
     numbers,
@@ -490,3 +493,30 @@ relay.client.Publisher("r1").publish({"n": 0})
     env = environment(RELAY_URL=daemon.url.replace("127.0.0.1", "localhost"))
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, timeout=LONG)
     assert (done.stderr, numbers(daemon)) == (b"", [0])
+
+
+def test_requests_that_time_out_while_the_relay_is_away_stay_within_the_memory_bound(publisher, monkeypatch):
+    monkeypatch.setenv("RELAY_SPOOL_SIZE", "4KiB")
+    monkeypatch.setattr(worker, "MEMORY_BYTES_MAX", 1 << 20)
+    client, command = publisher(f"ws://127.0.0.1:{free_port()}"), "x" * 100_000
+    tracemalloc.start()
+    try:
+        answers = [client.request_approval("shell", {"command": command}, timeout=0.001) for _ in range(200)]
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 3 << 20 and not any(answers) and "no room" in answers[-1].note
+
+
+def test_a_request_whose_rejection_was_lost_fails_after_the_reconnection(start_daemon, publisher):
+    daemon = start_daemon("--max-pending", 1)
+    with closing(Wire(daemon)) as hop:
+        client = publisher(hop.url)
+        client.ask(ask("a1"))
+        assert client.flush(LONG)
+        hop.deaf = True
+        refused = client.ask(ask("a2"))
+        until(lambda: daemon.run("r1")["rejected"])
+        hop.cut()
+        hop.deaf = False
+        assert "already has 1 open" in refused.result(LONG).note

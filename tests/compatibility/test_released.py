@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from tests.client.support import events, numbers, pending, popen, spool_files, start_with_tokens
-from tests.support import PATIENCE_SECONDS, ROOT, SAMPLES, ask, environment, line, sample
+from tests.journal.test_retention import source, write_files
+from tests.support import PATIENCE_SECONDS, ROOT, SAMPLES, ask, environment, line, sample, until
 
 RELEASED = "9394c0e"
 START, _, _, PERMISSION, *_ = sample("claude-code-hooks.jsonl")
@@ -147,3 +148,32 @@ def test_a_spool_that_it_left_is_sent_whole(released, make_daemon):
     assert len(spool_files()) == 2 and daemon.start().cli("flush").returncode == 0
     assert json.loads(START) in events(daemon) and numbers(daemon) == [1]
     assert [(a["state"], a["allow"]) for a in daemon.approvals()] == [("settled", False)]
+
+
+def test_its_send_can_send_a_file_with_a_bad_line_again(released, daemon):
+    for _ in range(2):
+        result = released.run("send", "--run", "r1", "-", input=b'{"n":1}\noops\n', RELAY_URL=daemon.url)
+        assert b"line 2: not a JSON object" in result.stderr and b"Traceback" not in result.stderr
+    assert numbers(daemon) == [1]
+
+
+@pytest.mark.parametrize("without_index", [False, True])
+def test_an_upgrade_shrinks_the_index_and_deletes_no_history(released, make_daemon, without_index):
+    daemon = make_daemon("--retain-size", "1MiB", program=released.relay).start()
+    whole = line(type="relay.approval_details", id="a2", tool="shell", input={"command": source(2)})
+    daemon.publisher("open").publish(ask("a1", source(1)), whole, ask("a2"))
+    write_files(daemon, range(1, 50))
+    daemon.publisher("open").publish(whole.replace("a2", "a3"), ask("a3"))
+    # Retention has caught up once all that is closed is compressed, and the segments fit.
+    until(lambda: len(list(daemon.journal_dir.glob("*.jsonl"))) == 1 and daemon.viewer().hello["first"] > 5)
+    until(lambda: sum(path.stat().st_size for path in daemon.journal_dir.glob("0*")) < (1 << 20) - 1000)
+    before = daemon.restart().records(), daemon.approvals()
+    large = (daemon.data_dir / "index.sqlite").stat().st_size
+    checkpoint = (daemon.journal_dir / "checkpoint.zst").stat().st_ino
+    daemon.program = None
+    daemon.restart(without_index)
+    until(lambda: (daemon.journal_dir / "checkpoint.zst").stat().st_ino != checkpoint)
+    assert daemon.records() == before[0]
+    assert [a["input"] for a in daemon.approvals()] == [a["input"] for a in before[1]]
+    daemon.stop()
+    assert (daemon.data_dir / "index.sqlite").stat().st_size < large / 5

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 from collections import Counter
 
 import msgspec
@@ -194,3 +195,54 @@ def test_a_record_of_the_whole_relay_makes_no_run_even_if_its_kind_is_unknown():
     core = machine()
     core.enter(wire.decode_record(line(seq=1, at=at(0), kind="later", run="").encode()))
     assert (core.head, core.entities.runs, core.entities.take_changes().spans) == (1, {}, {})
+
+
+def steps_taken(work):
+    """How many lines of Python it ran, which unlike time is the same on any machine."""
+    count = 0
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+    return count
+
+
+def test_no_line_costs_more_because_many_approvals_are_open():
+    lines = [
+        line(type="relay.approval_settled", id="unknown"),
+        line(hook_event_name="Stop", session_id="s"),
+        line(type="agent_end"),
+        ask("own", task="other"),
+        line(type="relay.approval_settled", id="own"),
+    ]
+
+    def cost(open_count):
+        core = machine()
+        core.apply(commands.Publish(at(0), "r", "old", [b"{}"]))
+        asked = [ask(f"a{n}", task="T").encode() for n in range(open_count)]
+        core.apply(commands.Publish(at(0), "r", "new", asked))
+        work = [
+            commands.Open(at(1), "r", "old", ""),
+            commands.Publish(at(1), "r", "old", [t.encode() for t in lines]),
+        ]
+        return steps_taken(lambda: list(map(core.apply, work)))
+
+    cost(1)
+    assert cost(999) < 1.5 * cost(1)
+
+
+def test_an_old_record_keeps_the_details_that_it_was_shown_with():
+    texts = [line(type="relay.approval_details", id="a", tool="whole"), "{}", ask("a")]
+    for reading, tool in ((1, "whole"), (2, "shell")):
+        core, folded = machine(), machine()
+        core.apply(commands.Publish(at(0), "r", "s", [text.encode() for text in texts], reading=reading))
+        for record in core.effects.records:
+            folded.enter(wire.decode_record(record))
+        assert core.entities.approval(4).call.tool == folded.entities.approval(4).call.tool == tool

@@ -88,7 +88,7 @@ async def test_a_checkpoint_has_every_row_once_however_they_are_paged(tmp_path, 
             await hub.call(commands.Publish(units.now(), run, stream, [ask(stream, "one\ntwo").encode()]))
     async with running_hub(tmp_path) as hub:
         hub.store.save_checkpoint()
-        [saved] = checkpoint.load(hub.store.journal.directory)
+        [saved] = Rows.batches(checkpoint.load(hub.store.journal.directory))
     assert sorted(row[0] for row in saved.by_table["runs"]) == ["r1", "r2", "r3"]
     assert [row[1] for row in saved.by_table["streams"]] == [stream for _, stream in places]
     assert [row[1] for row in saved.by_table["approvals"]] == [run for run, _ in places]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from relay import units
+from relay.core import calls, ledger
 from relay.server.state import hub, upkeep
 from tests.simulation.disk import PowerLoss
 from tests.simulation.world import World, ticking_clock
@@ -23,6 +24,7 @@ def make_world(monkeypatch):
     monkeypatch.setattr(hub, "RETRY_SECONDS", 0)
     monkeypatch.setattr(upkeep, "SPARE_RECORDS", 30)
     monkeypatch.setattr(upkeep, "SPARE_TIME_SHARE", math.inf)
+    monkeypatch.setattr(calls, "HELD_BYTES_MAX", 200)
     monkeypatch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=1))
     # The index is a real SQLite file, whose own syncs are not what is under test.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as directory:
@@ -51,7 +53,7 @@ def suffer(world, lives=6):
 def test_acknowledged_events_survive_power_loss_and_disk_errors(make_world, seed):
     world = make_world(seed)
     suffer(world)
-    assert all(agent.acknowledged for agent in world.agents)
+    assert all(agent.acknowledged for agent in world.agents) and world.allows
 
 
 @pytest.mark.parametrize("fault", [PowerLoss, errno.EIO])
@@ -80,3 +82,11 @@ def test_the_simulation_fails_when_a_sync_is_taken_out(make_world, sync):
     with pytest.raises(AssertionError, match=r"lost|vanished|gap"):
         for seed in range(5):
             suffer(make_world(seed, **{sync: False}))
+
+
+def test_the_simulation_fails_when_details_outlive_their_request(make_world, monkeypatch):
+    asked = ledger.Ledger.call_asked
+    monkeypatch.setattr(ledger.Ledger, "call_asked", lambda *arguments: asked(*arguments[:-1], 1))
+    with pytest.raises(AssertionError, match="another call was shown"):
+        for seed in range(20):
+            suffer(make_world(seed))

@@ -6,6 +6,7 @@ import json
 import random
 import sqlite3
 import zlib
+from collections import defaultdict
 from contextlib import closing, suppress
 
 from relay import units, wire
@@ -14,13 +15,16 @@ from relay.journal import index
 from relay.journal.format import Chunk
 from relay.server.settings import Settings
 from relay.server.state import record_search
-from relay.server.state.hub import Hub
+from relay.server.state.hub import Hub, Unavailable
+from relay.server.state.queries import Queries
 from relay.server.state.store import DISK_ERRORS, Store
 from relay.server.state.upkeep import Upkeep
 from tests.simulation.disk import PowerLoss, SimulatedDisk
 from tests.support import ask, line
 
 SETTINGS = Settings(segment_size=units.Size(2500), retain_size=units.Size(10_000))
+
+LIMITS = commands.Limits(run_bytes=700, total_bytes=1000, total_count=6)
 
 
 class InlineStore(Store):
@@ -43,6 +47,9 @@ class Agent:
         self.lines = []
         self.acknowledged = 0
         self.decisions = {}
+        # What it would run if the request at each pos were allowed.
+        self.commands = {}
+        self.rejected = set()
         self.connection = None
 
     def act(self, hub):
@@ -51,17 +58,36 @@ class Agent:
             self.connection = Connection(self, hub)
         elif connection.sent is not None:
             for _ in range(random.randint(1, 4)):
-                self.lines.append(self._next_line(random).encode())
-            lines, connection.sent = self.lines[connection.sent :], len(self.lines)
-            hub.submit(commands.Publish(units.now(), self.run, self.stream, lines), connection.hear)
+                self._next_call(random)
+            # A frame may end anywhere, also between a request and its details.
+            end = len(self.lines) - (random.random() < 0.2)
+            if lines := self.lines[connection.sent : end]:
+                connection.sent = end
+                command = commands.Publish(
+                    units.now(), self.run, self.stream, lines, pending_max=4, limits=LIMITS
+                )
+                hub.submit(command, connection.hear)
 
-    def _next_line(self, random):
-        id, roll = f"a{random.randrange(4)}", random.random()
-        if roll < 0.25:
-            return ask(id)
-        if roll < 0.3:
-            return line(type="relay.approval_settled", id=id, allowed=None)
-        return "not json" if roll < 0.33 else line(type="relay.usage", input_tokens=len(self.lines))
+    def _next_call(self, random):
+        id, roll = f"a{random.randrange(3)}", random.random()
+        # No two are alike, and some are large enough to be set aside.
+        command = f"{self.run} {self.stream} {len(self.lines)}" + " " * random.choice([0, 0, 0, 120])
+        if roll < 0.15:
+            texts = [ask(id, command)]
+        elif roll < 0.3:
+            request = random.choice(
+                [ask(id, "in short")] * 3 + [ask(id)[:-1], line(type="relay.note", text="left out")]
+            )
+            texts = [
+                line(type="relay.approval_details", id=id, tool="shell", input={"command": command}),
+                request,
+            ]
+        elif roll < 0.5:
+            texts = [line(type="relay.approval_settled", id=id, allowed=None)]
+        else:
+            texts = ["not json" if roll < 0.53 else line(type="relay.usage", input_tokens=len(self.lines))]
+        self.lines += [text.encode() for text in texts]
+        self.commands[len(self.lines)] = command
 
 
 class Connection:
@@ -84,6 +110,8 @@ class Connection:
                 self.close(1013, message.message)
             else:
                 self.tell(message)
+        if self.sent is not None and not self.closed:
+            self.agent.world.check_told(self.agent)
 
     def tell(self, message):
         agent = self.agent
@@ -91,11 +119,17 @@ class Connection:
             return
         if isinstance(message, wire.Ack):
             agent.acknowledged = max(agent.acknowledged, message.pos)
+        elif isinstance(message, wire.Rejected):
+            agent.rejected.add(message.pos)
         elif isinstance(message, wire.Decision):
             asked = json.loads(agent.lines[message.pos - 1])
             assert (asked["type"], asked["id"]) == ("relay.approval_requested", message.id)
             assert agent.decisions.setdefault(message.pos, message) == message, "a call was decided twice"
             agent.world.decided(message.approval, message.allow)
+            if message.allow:
+                shown = agent.world.shown[message.approval]
+                assert shown == {"command": agent.commands[message.pos]}, "another call was shown"
+                agent.world.allows += 1
 
     def close(self, code, reason):
         self.closed = True
@@ -108,6 +142,9 @@ class World:
         self.disk = SimulatedDisk(self.random, **disk_options)
         self.agents = [Agent(self, run, stream) for run, stream in (("r1", "s1"), ("r1", "s2"), ("r2", "s1"))]
         self.seen = {}
+        self.shown = {}
+        self.allows = 0
+        self._rejected = defaultdict(set)
         self.decisions = {}
         self._directory = directory
         self._old_index = None
@@ -115,6 +152,12 @@ class World:
 
     def decided(self, approval, allow):
         assert self.decisions.setdefault(approval, allow) == allow, "a decision changed"
+
+    def check_told(self, agent):
+        rejected = self._rejected[agent.run, agent.stream]
+        assert {pos for pos in rejected if pos <= agent.acknowledged} <= agent.rejected, (
+            "a rejection was not told"
+        )
 
     def live(self, steps):
         """Start a daemon, check what it recovered, and run it for so many steps or until the power fails."""
@@ -138,6 +181,7 @@ class World:
                         task.result()
                 if hub.ready.is_set() and not checked:
                     self._check(hub)
+                    tasks.append(asyncio.create_task(self._decide(hub)))
                     checked = True
                 if checked:
                     steps -= 1
@@ -151,24 +195,35 @@ class World:
         roll = self.random.random()
         if roll < 0.45:
             self.random.choice(self.agents).act(hub)
-        elif roll < 0.55 and hub.loaded.is_set() and hub.machine.entities.approvals:
-            number, allow = (
-                self.random.choice(list(hub.machine.entities.approvals)),
-                self.random.random() < 0.5,
-            )
-            decide = commands.Decide(units.now(), number, allow, self.random.choice("ab"))
-            hub.submit(decide, lambda said: isinstance(said[0], wire.Ok) and self.decided(number, allow))
-        elif roll < 0.56 and hub.loaded.is_set():
+        elif roll < 0.46 and hub.loaded.is_set():
             self._old_index = sqlite3.connect(":memory:")
             with closing(sqlite3.connect(self._directory / index.NAME)) as current:
                 current.backup(self._old_index)
+
+    async def _decide(self, hub):
+        """A person, who reads a request as the page would show it, and answers some time later."""
+        queries = Queries(hub)
+        while True:
+            await asyncio.sleep(0)
+            with suppress(Unavailable, *DISK_ERRORS):
+                if hub.ready.is_set() and (waiting := await queries.durably(queries.open_approvals)):
+                    approval, allow = self.random.choice(waiting), self.random.random() < 0.5
+                    (call,) = await queries.whole_calls([approval.call])
+                    if not approval.open:
+                        continue
+                    assert self.shown.setdefault(approval.number, call.input) == call.input, (
+                        "a request changed"
+                    )
+                    decide = commands.Decide(units.now(), approval.number, allow, self.random.choice("ab"))
+                    if isinstance(await hub.call(decide), wire.Ok):
+                        self.decided(approval.number, allow)
 
     async def _tend(self, hub):
         upkeep = Upkeep(hub, SETTINGS)
         while True:
             await hub.ready.wait()
             with suppress(*DISK_ERRORS):
-                await upkeep.tend_segments(0)
+                await upkeep.tend_segments()
                 await upkeep._tend_index()
             await asyncio.sleep(0)
 
@@ -189,7 +244,9 @@ class World:
 
     def _see(self, chunk):
         for record in chunk.lines():
-            seq = json.loads(record)["seq"]
+            seq = (fields := json.loads(record))["seq"]
+            if fields["kind"] == "rejected":
+                self._rejected[fields["run"], fields["stream"]].add(fields["pos"])
             assert self.seen.setdefault(seq, record) == record, "a record that was shown has changed"
 
     def _check(self, hub):
@@ -214,7 +271,7 @@ class World:
         for run in entities.runs.values():
             events = [r["event"] for r in history if r["run"] == run.id and r["kind"] == "event"]
             assert run.usage.input_tokens == sum(event.get("input_tokens", 0) for event in events)
-            for approval in entities.open_approvals(run):
+            for approval in entities.open_in(run).of_task(None, None):
                 assert (approval.decision and approval.decision.allow) == dict(decisions).get(approval.number)
 
     def _disturb_index(self):

@@ -155,6 +155,9 @@ class Bridge:
 
     def _turn_ended(self, session: Session, response: Message, line: bytes) -> None:
         session.turns_open -= 1
+        if not session.turns_open:
+            session.calls.clear()
+            session.titles_asked.clear()
         session.count(field_of(response.result, "usage"))
         for asking in () if session.turns_open else self._asking_in(session):
             self._withdraw(asking, None, "the agent")
@@ -175,12 +178,12 @@ class Bridge:
             return
         session = self._sessions.get(request.session_id)
         session.ended = False
-        request.tool_call = session.merged(request.tool_call)
+        request.tool_call = session.asked_for(request.tool_call)
         for earlier in self._asking_in(session):
             # The relay has one open request for each call, and an answer to the earlier must not close this.
             if earlier.request.tool_call.tool_call_id == request.tool_call.tool_call_id:
                 self._leave_to_editor(earlier, "the agent")
-        call = msgspec.to_builtins(request.asked())
+        call = msgspec.structs.asdict(request.asked())
         details = {name: call[name] for name in ("id", "tool", "reason", "input", "task", "cut", "scopes")}
         details |= {"type": "relay.approval_details", "class": call["category"]}
         decision = session.publisher.ask(details, line)

@@ -34,13 +34,16 @@ class Session:
     cancelling: bool = False
     ended: bool = False
     calls: dict[str, ToolCall] = field(default_factory=dict)
+    titles_asked: dict[str, str | None] = field(default_factory=dict)
     used: dict[str, int] = field(default_factory=dict)
 
     def remember(self, update: Any) -> None:
         """A permission request may name a call by its id alone."""
         if field_of(update, "sessionUpdate") in ("tool_call", "tool_call_update"):
             with suppress(msgspec.ValidationError):
-                call = self.merged(msgspec.convert(update, ToolCall))
+                call = msgspec.convert(update, ToolCall)
+                # An agent may use an id again, and the new call must not be described by the old.
+                call = self.merged(call) if update["sessionUpdate"] == "tool_call_update" else call
                 if update.get("status") in ("completed", "failed"):
                     self.calls.pop(call.tool_call_id, None)
                 else:
@@ -51,6 +54,13 @@ class Session:
     def merged(self, call: ToolCall) -> ToolCall:
         known = self.calls.get(call.tool_call_id)
         return known.updated(call) if known else call
+
+    def asked_for(self, call: ToolCall) -> ToolCall:
+        """A second request with the same id and another title is another call, whatever is remembered."""
+        id = call.tool_call_id
+        if id in self.calls and self.titles_asked.setdefault(id, call.title) != call.title:
+            del self.calls[id], self.titles_asked[id]
+        return self.merged(call)
 
     def count(self, usage: Any) -> None:
         """The schema calls these totals for the session. Where they fall, they were one turn's."""

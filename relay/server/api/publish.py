@@ -1,6 +1,7 @@
 """`/v1/publish`: lines in; acks, decisions and cancels out."""
 
 import asyncio
+import re
 import uuid
 from collections import deque
 from http import HTTPStatus
@@ -20,6 +21,10 @@ TURN_BYTES_MAX = 256 << 10
 # Too little to be worth cutting into turns.
 SMALL_READ_BYTES = 4096
 MESSAGES_IN_A_FRAME_MAX = 256
+# A peer that ignores a ping for this long, but has not hung up either, is taken to be there.
+PROOF_SECONDS_MAX = 3.0
+# `relay send` works its earlier rejections out for itself, and version 0.1 fails on being told them again.
+_FILE_STREAM = re.compile(r"file-[0-9a-f]{12}-\d+")
 
 
 def serve(request: Request) -> None:
@@ -59,7 +64,7 @@ class PublishEndpoint:
     def __init__(self, request: Request, opening: commands.Open, history: bool, dialect: str) -> None:
         self._hub = hub = request.services.hub
         self._queries = request.queries
-        self._settings = request.services.settings
+        self._settings = settings = request.services.settings
         self._connection = request.connection
         self._opening = opening
         self._history = history
@@ -78,9 +83,49 @@ class PublishEndpoint:
         self._ack = 0
         self._flush_due = False
         self._connection.endpoint = self
-        if replaced := hub.presence.arrive(opening.run, opening.stream, self):
+        self._limits = commands.Limits(
+            int(settings.max_pending_size), int(settings.max_pending_total_size), settings.max_pending_total
+        )
+        # While the peer has yet to show that it is still there: the fence that its stream had before.
+        self._proving: tuple[int | None, asyncio.TimerHandle] | None = None
+        fence = self._fence()
+        # Another node may have a connection for any stream of a run that exists.
+        elsewhere = fence not in (None, commands.NO_RUN) and "stream" in request.query
+        if elsewhere or self._queries.is_connected(opening.run, opening.stream):
+            self._ask_for_proof()
+        else:
+            self._open(fence)
+
+    def _fence(self) -> int | None:
+        if self._hub.order.shared and self._queries.loaded:
+            return self._queries.fence(self._opening.run, self._opening.stream)
+        return None
+
+    def _ask_for_proof(self) -> None:
+        """A handshake may be read long after its client gave up on it, as when this daemon was paused.
+
+        It must not displace that client's newer connection, so the peer is pinged first.
+        """
+        if self._frames:
+            self._open(self._fence())
+        elif self._connection.is_open:
+            timer = asyncio.get_running_loop().call_later(PROOF_SECONDS_MAX, self._proved)
+            self._proving = (self._fence(), timer)
+            self._connection.probe(self._proved)
+
+    def _proved(self) -> None:
+        if self._proving:
+            (fence, timer), self._proving = self._proving, None
+            timer.cancel()
+            if self._connection.is_open or self._frames:
+                self._open(fence)
+
+    def _open(self, fence: int | None) -> None:
+        opening = msgspec.structs.replace(self._opening, at=units.now(), only_after=fence)
+        replaced = self._hub.presence.arrive(opening.run, opening.stream, self)
+        if replaced and replaced is not self:
             replaced.close(Close.REPLACED, "another connection took over this stream")
-        hub.submit(opening, self._opened)
+        self._hub.submit(opening, self._opened)
 
     def received(self, messages: list[bytes]) -> None:
         data = b"\n".join(messages)
@@ -91,6 +136,7 @@ class PublishEndpoint:
             return
         self._frames.append(data)
         if self._waiting:
+            self._proved()
             self._pace()
         else:
             self._take_turn()
@@ -150,6 +196,7 @@ class PublishEndpoint:
                 pending_max=settings.max_pending,
                 run_seq=self._run_seq,
                 dialect=self._dialect,
+                limits=self._limits,
             )
             self._hub.submit(command, self._replied)
 
@@ -189,6 +236,11 @@ class PublishEndpoint:
 
     def _opened(self, replies: list[Message]) -> None:
         first = replies[0]
+        if isinstance(first, wire.Error) and first.code == "not_pending":
+            self._ask_for_proof()
+            return
+        if _FILE_STREAM.fullmatch(self._opening.stream):
+            replies = [message for message in replies if not isinstance(message, wire.Rejected)]
         if isinstance(first, wire.Welcome):
             self._run_seq = first.run_seq
             replies[0] = msgspec.structs.replace(

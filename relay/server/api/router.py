@@ -108,12 +108,21 @@ class Router:
         for route in self._routes:
             if (parts := route.match(request.path)) is not None:
                 request.admit(self._services.access.admit(request, route.role), parts)
-                if route.websocket and self._websockets() >= self._websockets_max:
+                if route.websocket and self._websockets() >= self._websockets_max + self._reserve_for(
+                    request, route
+                ):
                     self._services.acceptor.turned_away += 1
                     message = f"the relay is at its limit of {self._websockets_max} connections"
                     raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, message, {"Retry-After": "1"})
                 return route.handler(request)
         raise Refusal(HTTPStatus.NOT_FOUND, "there is no such route")
+
+    def _reserve_for(self, request: Request, route: Route) -> int:
+        """Whatever publishers hold, a person gets in. Half of that room is for decisions alone."""
+        room = self._services.acceptor.people_max
+        if route.role == "decide":
+            return room
+        return room // 2 if request.caller.role == "decide" or route.handler is dashboard.feed else 0
 
     def _websockets(self) -> int:
         """Counted exactly only near the limit."""
@@ -136,7 +145,9 @@ class Router:
 def _explain(error: Exception) -> http11.Response:
     if isinstance(error, Refusal):
         return plain(error.status, str(error), error.headers)
-    if isinstance(error, (Unavailable, *DISK_ERRORS)):
-        return plain(HTTPStatus.SERVICE_UNAVAILABLE, str(error), {"Retry-After": "1"})
+    if isinstance(error, (Unavailable, MemoryError, *DISK_ERRORS)):
+        return plain(
+            HTTPStatus.SERVICE_UNAVAILABLE, str(error) or "the relay is short of memory", {"Retry-After": "1"}
+        )
     log.error("a request failed", exc_info=error)
     return plain(HTTPStatus.INTERNAL_SERVER_ERROR, "the relay failed to answer: see its log")

@@ -16,6 +16,7 @@ from relay import units
 from relay.hosts import is_loopback
 from relay.server.auth.keyring import Credential, Keyring
 from relay.server.auth.tokens import TokenFile, key_of
+from relay.server.clock import Clock
 from relay.server.net.connection import Connection
 from relay.server.net.request import HttpRequest, Refusal
 from relay.server.settings import Settings
@@ -52,7 +53,8 @@ class Caller:
 
 
 class Access:
-    def __init__(self, settings: Settings, connections: set[Connection]) -> None:
+    def __init__(self, settings: Settings, connections: set[Connection], clock: Clock) -> None:
+        self._clock = clock
         self._connections = connections
         self.settings = settings
         self.keyring = None if settings.no_auth else Keyring(TokenFile(settings.data_path))
@@ -79,7 +81,7 @@ class Access:
         if not (credential := self.keyring.find(key)):
             raise self._refuse(request, "unknown", f"this relay does not know that token: {remedy}")
         name = credential.entry.name
-        if (state := credential.entry.state(units.now())) != "active":
+        if (state := self._state_of(credential)) != "active":
             raise self._refuse(request, state, f"the token {name} is {state}: {remedy}")
         if role not in MAY[credential.role]:
             raise self._refuse(
@@ -94,13 +96,21 @@ class Access:
         while self.keyring:
             await asyncio.sleep(SWEEP_SECONDS)
             self.keyring.refresh()
-            now = units.now()
-            ended = {key: why for key in self._in_use if (why := _why_ended(self.keyring.find(key), now))}
+            ended = {key: why for key in self._in_use if (why := self._why_ended(self.keyring.find(key)))}
             self._in_use -= ended.keys()
             for connection in list(self._connections) if ended else ():
                 if why := ended.get(str(connection.credential)):
                     connection.close(Close.REVOKED, why)
                     asyncio.get_running_loop().call_later(FAREWELL_SECONDS, connection.transport.abort)
+
+    def _state_of(self, credential: Credential) -> str:
+        """A refusal is final for an agent, so a brief jump of the clock must not expire its token."""
+        entry, steady = credential.entry, units.to_instant(self._clock.now())
+        return entry.state(units.now() if entry.changed_at > steady else steady)
+
+    def _why_ended(self, credential: Credential | None) -> str | None:
+        state = self._state_of(credential) if credential else "revoked"
+        return None if state == "active" else f"the token is {state}"
 
     def _check_site(self, request: HttpRequest) -> None:
         headers = request.raw.headers
@@ -154,8 +164,3 @@ def _hostname(host: str) -> str:
     with suppress(ValueError):
         return urlsplit(f"//{host}").hostname or ""
     return ""
-
-
-def _why_ended(credential: Credential | None, now: str) -> str | None:
-    state = credential.entry.state(now) if credential else "revoked"
-    return None if state == "active" else f"the token is {state}"

@@ -86,7 +86,7 @@ class Background:
     def _hear(self, topic: str, data: bytes) -> None:
         beat = msgspec.msgpack.decode(data, type=Beat)
         self._roster.hear(beat, time.monotonic())
-        self._hub.presence.left_at |= dict.fromkeys(beat.runs, time.time())
+        self._hub.presence.left_at |= dict.fromkeys(beat.runs, time.monotonic())
 
     async def _keep_snapshot(self) -> None:
         """A new one for every quarter of the stream, so that the newest is always within its retention."""
@@ -107,7 +107,8 @@ class Background:
     async def _save_snapshot(self) -> None:
         origin, head = self._shared.applied, Queries(self._hub).applied
         await self._hub.index_through(head)
-        bookmark, data = await self._store.offload("upkeep", self._store.snapshot)
+        bookmark, file = await self._store.offload("upkeep", self._store.write_snapshot)
         # Messages that made no record leave no trace in the bookmark.
         reached = origin if bookmark.head == head else Origin.parse(bookmark.origin)
-        await snapshots.save(self._link, reached, bookmark.head, data)
+        with file:
+            await snapshots.save(self._link, reached, bookmark.head, file)

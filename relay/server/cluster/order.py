@@ -6,7 +6,7 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
 
 from msgspec.structs import replace
 
@@ -58,7 +58,7 @@ class ClusterOrder:
         self._target = target
         self._origin = Origin()
         self._joined: tuple[Link, Log, Background] | None = None
-        self._snapshot: bytes | None = None
+        self._snapshot: BinaryIO | None = None
         self._stream_bytes = 0
         self._met_gap = False
         self._causes_logged: deque[str] = deque(maxlen=8)
@@ -69,8 +69,8 @@ class ClusterOrder:
         self._sent_id = ""
         self._sent: Batch = []
         self._progress = asyncio.Event()
-        # Where the next lines of each stream that is connected here must land, and when it was opened.
-        self._places: dict[tuple[str, str], tuple[Place, str]] = {}
+        # Where the next lines of each stream that is connected here must land.
+        self._places: dict[tuple[str, str], Place] = {}
 
     @property
     def leads(self) -> bool:
@@ -86,10 +86,10 @@ class ClusterOrder:
             command = replace(command, fences=True)
         elif isinstance(command, commands.Publish):
             key, lines = (command.run, command.stream), command.lines
-            place, opened_at = self._places.get(key, (Place(-1), ""))
+            place = self._places.get(key, Place(-1))
             command.only_at = place
             crc32 = wire.stream_crc32(list(map(wire.as_stored, lines)), place.crc32)
-            self._places[key] = (Place(place.fence, place.pos + len(lines), crc32), opened_at)
+            self._places[key] = Place(place.fence, place.pos + len(lines), crc32)
             self.waiting_bytes += sum(map(len, lines))
         self._outbox.append((command, reply))
         self.waiting_bytes += COMMAND_BYTES
@@ -135,6 +135,7 @@ class ClusterOrder:
         store = self._store
         if self._snapshot:
             await store.offload("commit", store.adopt, self._snapshot, units.now())
+            self._snapshot.close()
             self._snapshot = None
         damage_found = store.reader.damage_found
         machine = await recover()
@@ -224,7 +225,8 @@ class ClusterOrder:
         if manifest.head <= self._hub.head:
             self._origin = manifest.origin  # The messages that are gone made no record.
         else:
-            self._snapshot = await snapshots.load(link, manifest)
+            await snapshots.load(link, manifest, file := self._store.unnamed_file())
+            self._snapshot = file
             self._hub.reload(Reload(cause))
         raise Outage(cause)
 
@@ -264,8 +266,9 @@ class ClusterOrder:
                 raise Outage(self._hub.trouble)
             own = origin.id == self._sent_id
             for command, reply in self._sent if own else zip(batch, itertools.repeat(_ignore)):
+                opens = isinstance(command, commands.Open) and not self._queries.refusal(command)
                 self._hub.apply(command, reply)
-                if isinstance(command, commands.Open):
+                if opens and isinstance(command, commands.Open):
                     self._opened(command, own)
             if own:
                 self._sent_id, self._sent = "", []
@@ -278,17 +281,15 @@ class ClusterOrder:
 
     def _opened(self, command: commands.Open, own: bool) -> None:
         key = (command.run, command.stream)
-        if self._queries.refusal(command):
-            return
         if own:
             if len(self._places) > 2 * len(self._hub.presence.streams) + 1000:
                 self._places = {
                     k: held for k, held in self._places.items() if self._hub.presence.publishers(*k)
                 }
-            self._places[key] = (self._queries.place(*key), command.at)
-        elif (held := self._places.pop(key, None)) and not self._is_opening(key):
-            # One that a cut-off node held back is its client's own earlier try, so the client must come back.
-            code = Close.TRY_LATER if command.at < held[1] else Close.REPLACED
+            self._places[key] = self._queries.place(*key)
+        elif self._places.pop(key, None) and not self._is_opening(key):
+            # Only a command with `only_after` is known to come from a peer that was still there.
+            code = Close.TRY_LATER if command.only_after is None else Close.REPLACED
             for publisher in self._hub.presence.publishers(*key):
                 publisher.close(code, "another connection took over this stream")
 

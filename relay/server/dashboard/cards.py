@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from relay.dialects.base import describe_call
+from relay.dialects.facts import Asked
 from relay.display import outcomes
 from relay.display.arguments import lay_out, likeness
 from relay.server.catalog import Catalog
@@ -13,8 +14,6 @@ from relay.server.state.queries import Queries
 from relay.text import one_line
 from relay.views import ApprovalView
 
-# A larger request is left out of the feed, and fetched by a page that shows it.
-INLINE_BYTES_MAX = 8 << 10
 HISTORY_PAGE = 100
 # A search looks through so many pages, and then gives what it has with a cursor.
 HISTORY_PAGES_MAX = 20
@@ -38,19 +37,21 @@ def status(view: ApprovalView) -> Row:
     return row | {"verdict": outcomes.verdict(view), "sequel": outcomes.sequel(view)}
 
 
-def request_in_short(view: ApprovalView) -> Row:
-    """What was asked, which never changes. `parts` is null where the page must fetch them."""
-    small = len(view.reason) + len(msgspec.json.encode(view.input)) <= INLINE_BYTES_MAX
-    whole = _request_in_full(view) if small else {"reason": "", "parts": None}
-    return {"likeness": likeness(view), "summary": _summary(view)} | whole
+def request_in_short(view: ApprovalView, call: Asked) -> Row:
+    """What was asked, which never changes. A call that is set aside has no `parts`: the page fetches them."""
+    whole = {"reason": "", "parts": None} if call.stored else _request_in_full(view)
+    return {
+        "likeness": likeness(view, call.stored.digest if call.stored else ""),
+        "summary": _summary(view, call),
+    } | whole
 
 
 def _request_in_full(view: ApprovalView) -> Row:
     return {"reason": view.reason, "parts": lay_out(view.input)}
 
 
-def _summary(view: ApprovalView) -> str:
-    return one_line(describe_call(view.tool, view.input))
+def _summary(view: ApprovalView, call: Asked | None = None) -> str:
+    return call.stored.summary if call and call.stored else one_line(describe_call(view.tool, view.input))
 
 
 async def card(queries: Queries, view: ApprovalView) -> Row:
@@ -62,16 +63,18 @@ async def history(catalog: Catalog, show: str, run: str | None, search: str, bef
     shown, words = SHOWN[show], search.lower().split()
     rows: list[Row] = []
     for _ in range(HISTORY_PAGES_MAX):
-        page = await catalog.approvals(None, run, True, before, HISTORY_PAGE)
+        _, listed, cursor = await catalog.list_approvals(None, run, True, before, HISTORY_PAGE)
+        listed = [(view, call) for view, call in listed if view.state != "pending" and shown(view)]
+        searched = await catalog.whole(listed) if words else [view for view, _ in listed]
         rows += [
-            status(view) | {"summary": _summary(view)}
-            for view in page.approvals
-            if view.state != "pending" and shown(view) and _mentions(view, words)
+            status(view) | {"summary": _summary(view, call)}
+            for (view, call), whole in zip(listed, searched, strict=True)
+            if _mentions(whole, words)
         ]
-        if not page.cursor or len(rows) >= HISTORY_PAGE // 2:
+        if not cursor or len(rows) >= HISTORY_PAGE // 2:
             break
-        before = int(page.cursor)
-    return {"approvals": rows, "cursor": page.cursor}
+        before = int(cursor)
+    return {"approvals": rows, "cursor": cursor}
 
 
 def _mentions(view: ApprovalView, words: list[str]) -> bool:

@@ -8,13 +8,16 @@ import asyncio
 import logging
 import time
 from collections import Counter, deque
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Generic, TypeVar
 
 import msgspec
+from msgspec import Raw
 
 from relay import __version__, wire
-from relay.server.catalog import Catalog
+from relay.server.catalog import Catalog, Listed
 from relay.server.dashboard import cards, files
 from relay.server.dashboard.cards import Row
 from relay.server.net.connection import Connection
@@ -24,7 +27,6 @@ from relay.server.settings import Settings
 from relay.server.state.hub import Committed, Hub, Unavailable
 from relay.server.state.queries import Queries
 from relay.server.state.store import DISK_ERRORS
-from relay.views import ApprovalView
 
 # A request reaches the page after the shortest pause. A busy fleet's rows take the longest.
 PAUSE_SECONDS_MIN = 0.05
@@ -33,6 +35,9 @@ PAUSE_SECONDS_MAX = 1.0
 PAUSE_SECONDS_PER_RUN = 0.004
 # Some changes have no record (a run is lost, a deadline is set), so rows are also looked at in turn.
 ROWS_PER_TURN = 250
+ROWS_PER_TICK_MAX = 1000
+MESSAGE_BYTES = 1 << 20
+MISSED_BYTES_MAX = 4 << 20
 BUCKET_SECONDS = 2
 BUCKETS = 60
 
@@ -50,7 +55,11 @@ class Mirror(Generic[Key]):
         self._turn: deque[Key] = deque()
 
     def take_due(self) -> set[Key]:
-        due, self.due = self.due, set()
+        """Not all at once, or a large fleet would hold up the event loop."""
+        due = (
+            set(sorted(self.due)[:ROWS_PER_TICK_MAX]) if len(self.due) > ROWS_PER_TICK_MAX else set(self.due)
+        )
+        self.due -= due
         return due
 
     def advance_turn(self) -> None:
@@ -62,6 +71,8 @@ class Mirror(Generic[Key]):
     def update(self, key: Key, row: Row, live: bool) -> Row:
         """The fields that changed. A row that is over is sent this once more, and forgotten."""
         known = self.rows.get(key, {})
+        # A page takes a change only for a row that it has had whole.
+        row = row if known else row | {"whole": True}
         changed = {name: value for name, value in row.items() if name not in known or known[name] != value}
         if live:
             self.rows[key] = known | changed
@@ -76,6 +87,9 @@ class Page:
     def __init__(self, connection: Connection, everyone: set["Page"]) -> None:
         self.connection = connection
         self.in_step = False
+        # The rows that its snapshot had no room for, and what it was sent while it read nothing.
+        self.owed: deque[str | int] = deque()
+        self.missed_bytes = 0
         self._everyone = everyone
 
     def received(self, messages: list[bytes]) -> None:
@@ -132,6 +146,7 @@ class Feed:
         self._approvals: Mirror[int] = Mirror()
         self._connected: set[str] = set()
         self._mirroring = False
+        self._filling = True
         self._runs_due_at = self._pulse_due_at = 0.0
 
     def _start_over(self, trouble: str) -> None:
@@ -142,7 +157,7 @@ class Feed:
                 page.connection.send(wire.encode({"op": "trouble", "trouble": trouble}))
 
     def _note(self, committed: Committed) -> None:
-        effects, bucket = committed.effects, int(time.time() // BUCKET_SECONDS)
+        effects, bucket = committed.effects, int(time.monotonic() // BUCKET_SECONDS)
         self._activity[bucket] += len(effects.kinds)
         if len(self._activity) > BUCKETS + 1:
             del self._activity[min(self._activity)]
@@ -169,12 +184,12 @@ class Feed:
             ids = self._runs.take_due()
         runs, approvals = await self._queries.durably(lambda: self._look(ids, numbers))
         changed_runs, changed_approvals = self._mirror_runs(runs), self._mirror_approvals(approvals)
-        if changed_runs:
+        self._filling &= bool(self._runs.due) and len(ids) == ROWS_PER_TICK_MAX
+        if changed_runs and not self._filling:
             self._runs_due_at = now + min(PAUSE_SECONDS_MAX, len(changed_runs) * PAUSE_SECONDS_PER_RUN)
-        update = b""
-        if changed_runs or changed_approvals or pulse_due:
-            update = self._frame("update", changed_runs, changed_approvals)
-        self._send(update)
+        self._send(changed_runs, changed_approvals, pulse_due)
+        if self._filling or self._approvals.due or any(page.owed for page in self._pages):
+            self._wake.set()
 
     def _begin(self) -> None:
         self._runs.due = {run.id for run in self._queries.live_runs()}
@@ -190,16 +205,18 @@ class Feed:
                     self._approvals.due.update(run.open)
         self._connected = connected
 
-    def _look(self, ids: set[str], numbers: set[int]) -> tuple[list[Row], list[ApprovalView]]:
+    def _look(self, ids: set[str], numbers: set[int]) -> tuple[list[Row], list[Listed]]:
         queries, catalog = self._queries, self._catalog
+        approvals = [
+            (catalog.view_approval(approval), approval.call)
+            for approval in filter(None, map(queries.approval, sorted(numbers)))
+            if approval.open or approval.number in self._approvals.rows
+        ]
+        # A request is shown with its run's labels.
+        ids = ids | {view.run for view, _ in approvals if view.run not in self._runs.rows}
         runs = [
             msgspec.structs.asdict(catalog.view_run(run)) | {"seq": run.last_seq}
             for run in filter(None, map(queries.run, ids))
-        ]
-        approvals = [
-            catalog.view_approval(approval)
-            for approval in filter(None, map(queries.approval, sorted(numbers)))
-            if approval.open or approval.number in self._approvals.rows
         ]
         return runs, approvals
 
@@ -207,38 +224,83 @@ class Feed:
         changes = ((row["run"], self._runs.update(row["run"], row, row["state"] != "ended")) for row in rows)
         return [changed | {"run": id} for id, changed in changes if changed]
 
-    def _mirror_approvals(self, views: list[ApprovalView]) -> list[Row]:
+    def _mirror_approvals(self, listed: list[Listed]) -> list[Row]:
         changes = []
-        for view in views:
+        for view, call in listed:
             number, row = view.approval, cards.status(view)
+            del row["labels"]
             if number not in self._approvals.rows:
-                row |= cards.request_in_short(view)
+                row |= cards.request_in_short(view, call)
             if changed := self._approvals.update(number, row, view.state in ("pending", "decided")):
                 changes.append(changed | {"approval": number})
         return changes
 
-    def _send(self, update: bytes) -> None:
-        snapshot = b""
+    def _send(self, runs: list[Row], approvals: list[Row], pulse_due: bool) -> None:
+        updates: list[bytes] | None = None
         for page in self._pages:
-            if not page.connection.is_writable:
+            connection = page.connection
+            if not connection.is_writable and not (page.owed and page.missed_bytes < MISSED_BYTES_MAX):
                 page.in_step = False
             elif not page.in_step:
-                snapshot = snapshot or self._snapshot()
-                page.connection.send_frame(snapshot)
-                page.in_step = True
-            elif update:
-                page.connection.send_frame(update)
+                self._send_snapshot(page)
+            else:
+                if updates is None:
+                    updates = self._updates(runs, approvals) or [self._frame("update", [], [])] * pulse_due
+                for update in updates:
+                    connection.send_frame(update)
+                # A snapshot fills the socket of a slow page, which would then start over for ever.
+                page.missed_bytes = (
+                    0 if connection.is_writable else page.missed_bytes + sum(map(len, updates))
+                )
+                if page.owed and connection.is_writable:
+                    connection.send_frame(self._frame("update", *self._next_rows(page)))
 
-    def _snapshot(self) -> bytes:
+    def _updates(self, runs: list[Row], approvals: list[Row]) -> list[bytes]:
+        rows, frames = deque([*runs, *approvals]), []
+        while rows:
+            frames.append(self._frame("update", *_take(rows.popleft() for _ in range(len(rows)))))
+        return frames
+
+    def _send_snapshot(self, page: Page) -> None:
+        """It has the first rows, and updates bring the rest. Requests come first, each after its run."""
+        approvals = sorted(self._approvals.rows)
+        asking = chain.from_iterable((self._approvals.rows[number]["run"], number) for number in approvals)
+        page.owed, page.in_step, page.missed_bytes = (
+            deque(dict.fromkeys([*asking, *self._runs.rows])),
+            True,
+            0,
+        )
         about = {"journal": self._queries.journal_id, "version": __version__, "edition": files.edition()}
-        return self._frame("snapshot", [*self._runs.rows.values()], [*self._approvals.rows.values()], **about)
+        open = sorted({*approvals, *self._approvals.due})
+        runs, requests = self._next_rows(page)
+        page.connection.send_frame(self._frame("snapshot", runs, requests, open=open, **about))
 
-    def _frame(self, op: str, runs: list[Row], approvals: list[Row], **more: str) -> bytes:
+    def _next_rows(self, page: Page) -> tuple[list[Raw], list[Raw]]:
+        keys = (page.owed.popleft() for _ in range(len(page.owed)))
+        rows = (
+            self._runs.rows.get(key) if isinstance(key, str) else self._approvals.rows.get(key)
+            for key in keys
+        )
+        return _take(filter(None, rows))
+
+    def _frame(self, op: str, runs: list[Raw], approvals: list[Raw], **more: object) -> bytes:
         now = time.time()
-        current = int(now // BUCKET_SECONDS)
+        current = int(time.monotonic() // BUCKET_SECONDS)
         rates = [self._activity[bucket] / BUCKET_SECONDS for bucket in range(current - BUCKETS, current)]
         state = {"now": now, "head": self._hub.head, "trouble": self._hub.trouble}
         state |= {"approvals_seq": self._approvals_seq}
         activity = {"seconds": BUCKET_SECONDS, "rates": rates}
         message = {"op": op, **more, **state, "activity": activity, "runs": runs, "approvals": approvals}
         return text_frame(wire.encode(message))
+
+
+def _take(rows: Iterator[Row]) -> tuple[list[Raw], list[Raw]]:
+    """The runs and the approvals for one message."""
+    runs: list[Raw] = []
+    approvals: list[Raw] = []
+    size = 0
+    for row in rows:
+        (approvals if "approval" in row else runs).append(encoded := Raw(msgspec.json.encode(row)))
+        if (size := size + len(encoded)) >= MESSAGE_BYTES:
+            break
+    return runs, approvals

@@ -17,6 +17,7 @@ from contextlib import suppress
 from websockets.http11 import Request
 
 from relay.server.net.connection import REQUEST_SECONDS_MAX, Connection
+from relay.server.net.large_frames import LargeFrames
 from relay.server.net.listeners import BACKLOG, Listener, is_dead
 from relay.wire import Close
 
@@ -25,6 +26,7 @@ DESCRIPTORS_RESERVED = 64
 SOCKETS_MIN = 8
 # Kept back from WebSockets, for health checks and for telling the rest to try again.
 REQUESTS_RESERVED = 16
+PEOPLE_RESERVED = 64
 ACCEPTS_PER_TURN = 64
 PAUSE_SECONDS = 0.05
 # When there is no room, a connection that has had this long to become a WebSocket makes way.
@@ -42,7 +44,9 @@ class _Accepted(Connection):
     def __init__(self, acceptor: "Acceptor", listener: Listener, accepted: socket.socket) -> None:
         # Looked up for each request: a route may be replaced while a connection is silent.
         super().__init__(
-            lambda *request: acceptor.routes[listener.for_metrics](*request), acceptor.connections
+            lambda *request: acceptor.routes[listener.for_metrics](*request),
+            acceptor.connections,
+            acceptor.large_frames,
         )
         self.socket = accepted
         self.accepted_at = time.monotonic()
@@ -72,7 +76,12 @@ class Acceptor:
         self.connections: set[Connection] = set()
         self.accepted: set[_Accepted] = set()
         spare = max(_raise_descriptor_limit() - DESCRIPTORS_RESERVED, SOCKETS_MIN)
-        self.websockets_max = min(max_connections, spare - min(REQUESTS_RESERVED, spare // 4))
+        # Beyond that many, there is still room for people.
+        self.people_max = min(PEOPLE_RESERVED, spare // 4)
+        self.websockets_max = min(
+            max_connections, spare - self.people_max - min(REQUESTS_RESERVED, spare // 4)
+        )
+        self.large_frames = LargeFrames()
         self.turned_away = 0
         self._sockets_max = min(spare, max_connections + BACKLOG)
         self._handshakes: set[asyncio.Task[None]] = set()

@@ -25,6 +25,7 @@ from relay.library_internals import (
     unsent,
 )
 from relay.server.net.framing import Splitter, text_frame
+from relay.server.net.large_frames import LARGE_FRAME_BYTES, LargeFrames
 from relay.wire import Close
 
 REQUEST_SECONDS_MAX = 10
@@ -61,7 +62,17 @@ class Endpoint(Protocol):
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, route: Callable[["Connection", Request], None], everyone: set["Connection"]) -> None:
+    def __init__(
+        self,
+        route: Callable[["Connection", Request], None],
+        everyone: set["Connection"],
+        large_frames: LargeFrames,
+    ) -> None:
+        self._large_frames = large_frames
+        # Read since the last whole message, and whether that has to wait for a turn among large frames.
+        self._partial_bytes = 0
+        self._waits_for_turn = False
+        self._held_by_endpoint = False
         self._route = route
         self._everyone = everyone
         self._protocol = ServerProtocol(max_size=SMALL_FRAME_BYTES_MAX, logger=_protocol_log)
@@ -71,6 +82,7 @@ class Connection(asyncio.Protocol):
         self._pings_unanswered = 0
         self._timer: asyncio.TimerHandle | None = None
         self._method = ""
+        self._on_pong: Callable[[], None] | None = None
         self._head_bytes = 0
         self._in_first_line = True
         self.endpoint: Endpoint | None = None
@@ -93,12 +105,23 @@ class Connection(asyncio.Protocol):
             if not self._method:
                 self._limit_head(data)
             self._parse(data, messages := [])
-        if messages and self.endpoint:
-            self.endpoint.received(messages)
+        if messages:
+            was_large, self._partial_bytes = self._partial_bytes > LARGE_FRAME_BYTES, 0
+            if self.endpoint:
+                self.endpoint.received(messages)
+            if was_large and not self._held:
+                self._large_frames.release(self)
+        elif self.is_open and self._frame_bytes_max > 2 * LARGE_FRAME_BYTES and self._is_in_mid_frame():
+            self._partial_bytes += len(data)
+            if self._partial_bytes > LARGE_FRAME_BYTES:
+                self._large_frames.request(self)
         if due := unsent(self._protocol):
             if not self._method and due == [b""]:
                 self.answer(plain(HTTPStatus.BAD_REQUEST, "only GET and HEAD are served, without a body"))
             self._write_protocol()
+
+    def _is_in_mid_frame(self) -> bool:
+        return self._splitter is None or self._splitter.in_mid_frame or in_mid_message(self._protocol)
 
     def _limit_head(self, data: bytes) -> None:
         """websockets has one limit for the URL and for each header, and none for them all."""
@@ -124,6 +147,9 @@ class Connection(asyncio.Protocol):
                 # A client that sent frames without waiting for the handshake is left to websockets alone.
                 if self.is_open and data.endswith(b"\r\n\r\n") and data.count(b"\r\n\r\n") == 1:
                     self._splitter = Splitter(self._parse, self._frame_bytes_max)
+            elif isinstance(event, Frame) and event.opcode is Opcode.PONG and self._on_pong:
+                answered, self._on_pong = self._on_pong, None
+                answered()
             elif isinstance(event, Frame) and event.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
                 self._fragments += event.data
                 if event.fin:
@@ -133,6 +159,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._everyone.discard(self)
+        self._large_frames.release(self)
         if self._timer:
             self._timer.cancel()
         self._release_endpoint()
@@ -181,6 +208,21 @@ class Connection(asyncio.Protocol):
             self.transport.write(frame)
 
     def hold_reading(self, hold: bool) -> None:
+        if hold != self._held_by_endpoint:
+            self._held_by_endpoint = hold
+            if not hold and self._partial_bytes <= LARGE_FRAME_BYTES:
+                self._large_frames.release(self)
+            self._pace()
+
+    def wait_for_turn(self, wait: bool) -> None:
+        self._waits_for_turn = wait
+        self._pace()
+
+    def drop(self) -> None:
+        self.transport.abort()
+
+    def _pace(self) -> None:
+        hold = self._held_by_endpoint or self._waits_for_turn
         if hold != self._held and not self.transport.is_closing():
             self._held = hold
             self.transport.pause_reading() if hold else self.transport.resume_reading()
@@ -197,6 +239,12 @@ class Connection(asyncio.Protocol):
         elif self.is_writable:
             self._protocol.send_ping(b"")
             self._write_protocol()
+
+    def probe(self, answered: Callable[[], None]) -> None:
+        """Ping the peer, and call `answered` when it answers."""
+        self._on_pong = answered
+        self._protocol.send_ping(b"")
+        self._write_protocol()
 
     def close(self, code: int = Close.DONE, reason: str = "") -> None:
         if self.is_open and self._protocol.state is State.OPEN:

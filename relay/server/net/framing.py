@@ -36,6 +36,10 @@ class Splitter:
         self._header = b""
         self._owed = 0
 
+    @property
+    def in_mid_frame(self) -> bool:
+        return self._owed > 0
+
     def split(self, data: bytes) -> list[bytes]:
         messages: list[bytes] = []
         start = 0

@@ -14,6 +14,7 @@ from relay import units, wire
 from relay.core import commands
 from relay.core.budgets import Accounts
 from relay.core.model import ApprovalState, Run
+from relay.dialects.facts import Asked
 from relay.server.notify import wording
 from relay.server.notify.delivery import Undelivered, deliver, room_at
 from relay.server.notify.owed import Owed, owed_for_approval, owed_for_run
@@ -67,10 +68,10 @@ class Notifier:
     async def tick(self, taking_over: bool) -> None:
         hub = self._hub
         if taking_over:
-            self._led_since = time.time()
+            self._led_since = time.monotonic()
         if taking_over or self._generation != hub.generation:
             self._generation = hub.generation
-            for run in await self._queries.runs_ended_since(lately()) if self.minds_ends else ():
+            for run in await self._queries.runs_ended_since(lately(self._hub)) if self.minds_ends else ():
                 self.note_end(run)
             return
         self._mark()
@@ -91,14 +92,14 @@ class Notifier:
     def _owed_for_approvals(self) -> Iterator[Owed]:
         if not self._destination.minds("approval"):
             return
-        now = time.time()
+        clock = self._hub.clock
         for approval in self._queries.open_approvals(ApprovalState.PENDING):
             run = self._queries.run(approval.run)
-            if run and (owed := owed_for_approval(self._destination, approval, run, now)):
+            if run and (owed := owed_for_approval(self._destination, approval, run, clock.age)):
                 yield owed
 
     def _owed_for_runs(self) -> Iterator[Owed]:
-        destination, queries, now = self._destination, self._queries, time.time()
+        destination, queries, now = self._destination, self._queries, time.monotonic()
         if not (destination.minds("lost") or destination.minds("budget") or self._ended):
             return
         # Publishers could not connect while nobody led, so they get time to come back.
@@ -108,7 +109,7 @@ class Notifier:
             yield from owed_for_run(
                 destination, run, self._accounts, absent if absent >= self._lost_after else None
             )
-        oldest = lately()
+        oldest = lately(self._hub)
         for id in list(self._ended):
             due: list[Owed] = []
             if (ended := queries.run(id)) and (ended.ended_at or "") >= oldest:
@@ -119,9 +120,9 @@ class Notifier:
 
     async def _send(self, owed: list[Owed]) -> None:
         hub, generation, destination = self._hub, self._hub.generation, self._destination
-        told = [one.as_notice(self._public_url, destination.commands) for one in owed]
-        notification = wording.compose(told, self._public_url, time.time(), room_at(destination))
         await hub.durable()
+        told = [one.as_notice(self._public_url, await self._shown_call(one, destination)) for one in owed]
+        notification = wording.compose(told, self._public_url, time.time(), room_at(destination))
         if not hub.leading or hub.generation != generation:
             return
         try:
@@ -139,6 +140,11 @@ class Notifier:
             self._mark()
         if self._destination is destination:
             self._next_try = time.monotonic() + pause
+
+    async def _shown_call(self, owed: Owed, destination: Destination) -> Asked | None:
+        if owed.approval and destination.commands:
+            return (await self._queries.whole_calls([owed.approval.call]))[0]
+        return None
 
     def _mark(self) -> None:
         marks, self._to_mark = self._to_mark, {}

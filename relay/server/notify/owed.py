@@ -1,6 +1,6 @@
 """What a destination is still owed. It follows from state and its marks alone: there is no queue to lose."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -9,10 +9,11 @@ from relay.core.ledger import MARKS_MAX
 from relay.core.model import Approval, Run
 from relay.core.rules import command_of
 from relay.dialects.base import describe_call
+from relay.dialects.facts import Asked
 from relay.server.notify.notification import Notice
 from relay.server.notify.wording import quote
 from relay.server.policy_settings import Destination
-from relay.units import spell_duration, to_seconds
+from relay.units import spell_duration
 
 TOOL_CHARS_MAX = 40
 # Reminders stop short of the bound on marks: a destination whose mark was pushed out would be told anew.
@@ -33,7 +34,8 @@ class Owed(Struct, frozen=True):
     def id(self) -> str:
         return f"{self.approval.number if self.approval else self.run.number}:{self.key}"
 
-    def as_notice(self, public_url: str, commands: bool) -> Notice:
+    def as_notice(self, public_url: str, call: Asked | None) -> Notice:
+        """Without `call`, it does not say what was asked."""
         run, approval = self.run, self.approval
         notice = Notice(
             id=self.id,
@@ -45,23 +47,24 @@ class Owed(Struct, frozen=True):
             detail=quote(self.detail),
         )
         if approval:
-            call = approval.call
             notice.at, notice.url = approval.at, f"{public_url}/#/approvals/{approval.number}"
             notice.approval, notice.reminder = approval.number, self.reminder
-            notice.tool = quote(call.tool, TOOL_CHARS_MAX)
-            if commands:
+            notice.tool = quote(approval.call.tool, TOOL_CHARS_MAX)
+            if call:
                 notice.detail = quote(command_of(call) or describe_call("", call.input).removeprefix(": "))
         return notice
 
 
-def owed_for_approval(destination: Destination, approval: Approval, run: Run, now: float) -> Owed | None:
+def owed_for_approval(
+    destination: Destination, approval: Approval, run: Run, age: Callable[[str], float]
+) -> Owed | None:
     """The first notice, or the next reminder. Reminders count from the last one sent, so none pile up."""
     prefix = f"notified:{destination.name}:"
-    sent, due = 0, to_seconds(approval.at) + destination.after
+    sent, since, pause = 0, approval.at, float(destination.after)
     for key, at in approval.marks.items():
         if key.startswith(prefix) and (count := key.removeprefix(prefix)).isdecimal():
-            sent, due = int(count) + 1, to_seconds(at) + destination.remind
-    if now < due or sent > destination.reminders or not destination.selects(run.owner, run.labels):
+            sent, since, pause = int(count) + 1, at, destination.remind
+    if age(since) < pause or sent > destination.reminders or not destination.selects(run.owner, run.labels):
         return None
     if sent and len(approval.marks) >= REMINDED_MARKS_MAX:
         return None

@@ -7,7 +7,6 @@ from typing import Any, TypeVar, get_args
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from relay import units
 from relay.core import budgets
 from relay.core.matching import listed
 from relay.core.model import Approval, Run
@@ -17,9 +16,6 @@ from relay.server.settings import Settings
 from relay.server.state.hub import Committed, Hub
 from relay.server.state.leader_loop import while_leading
 from relay.server.state.queries import Queries
-
-# In the year 9999: a later deadline cannot be written down.
-LAST_SECOND = 253_402_214_400
 
 Observer = TypeVar("Observer")
 
@@ -64,7 +60,7 @@ class Policy:
 
     def deadline(self, approval: Approval) -> str | None:
         seconds = self._enforcer.deadline(approval)
-        return None if seconds is None else units.to_instant(min(seconds, LAST_SECOND))
+        return None if seconds is None else self._hub.clock.as_instant(seconds)
 
     def cost(self, run: Run) -> float | None:
         return self._accounts.cost(run)

@@ -1,5 +1,6 @@
 """Decides by rule, denies what has waited too long, and acts on runs that pass their budgets."""
 
+import math
 import time
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -10,6 +11,7 @@ from relay.core.commands import Command
 from relay.core.machine import CANCEL_REACH_SECONDS
 from relay.core.model import Approval, ApprovalState, Run
 from relay.core.rules import Rule, Ruling, judge
+from relay.dialects.facts import Asked
 from relay.server.state.hub import Hub
 from relay.server.state.leader_loop import lately, refused
 from relay.server.state.queries import Queries
@@ -18,6 +20,8 @@ from relay.wire import How, Message
 BY = "relay"
 # After a start or a reload, what is pending is judged in slices, so that publishers are not held up.
 JUDGED_AT_ONCE_MAX = 500
+# And reading large calls back must not hold up the deadlines of the rest.
+JUDGING_SECONDS_MAX = 1.0
 
 
 class Enforcer:
@@ -30,7 +34,7 @@ class Enforcer:
     def configure(self, rules: Sequence[Rule], timeout: float | None, accounts: Accounts) -> None:
         self._rules, self._timeout, self._accounts = rules, timeout, accounts
         # The requests that were left to people, by number and time: a failed commit frees its numbers.
-        self._waiting: dict[tuple[int, str], tuple[float, Ruling]] = {}
+        self._waiting: dict[tuple[int, str], Ruling] = {}
         # The runs to hold against their budgets at the next tick. None stands for all.
         self._changed: set[str] | None = None
 
@@ -39,14 +43,20 @@ class Enforcer:
         return bool(self._rules or self._timeout)
 
     def deadline(self, approval: Approval) -> float | None:
-        if approval.state is not ApprovalState.PENDING or not self.decides:
+        """None also while the rules have yet to see a call that is set aside."""
+        known = self._waiting.get((approval.number, approval.at))
+        if (
+            approval.state is not ApprovalState.PENDING
+            or not self.decides
+            or (not known and self._must_read(approval))
+        ):
             return None
-        expires_at, _ = self._waiting.get((approval.number, approval.at)) or self._judge(approval)
-        return None if expires_at == float("inf") else expires_at
+        expires_at = self._expiry(approval, known or self._judge(approval, approval.call))
+        return None if expires_at == math.inf else expires_at
 
-    def asked(self, approval: Approval) -> None:
-        if self._hub.leading and approval.state is ApprovalState.PENDING:
-            self._consider(approval, time.time())
+    def asked(self, approval: Approval, call: Asked | None) -> None:
+        if call and self._hub.leading and approval.state is ApprovalState.PENDING:
+            self._act(approval, self._judge(approval, call))
 
     def changed(self, runs: Iterable[str]) -> None:
         if self._changed is not None and self._hub.leading:
@@ -59,7 +69,7 @@ class Enforcer:
             changed, self._changed = self._changed, set()
             if taking_over or changed is None:
                 # A run's last report often comes with its end, which a stop or a reload may follow at once.
-                ended = await self._queries.runs_ended_since(lately())
+                ended = await self._queries.runs_ended_since(lately(self._hub))
                 changed = {run.id for run in ended if self._accounts.excesses(run)}
                 if not self._hub.leading:
                     self._changed = None
@@ -68,38 +78,52 @@ class Enforcer:
             for run in filter(None, map(self._queries.run, changed)):
                 self._hold_to_budget(run)
         if self.decides:
-            self._look_over_pending(time.time())
+            await self._look_over_pending()
 
-    def _look_over_pending(self, now: float) -> None:
+    async def _look_over_pending(self) -> None:
         known, self._waiting = self._waiting, {}
-        judged = 0
-        for approval in self._queries.open_approvals():
+        unjudged: list[Approval] = []
+        for approval in self._queries.open_approvals(ApprovalState.PENDING):
+            if ruling := known.get((approval.number, approval.at)):
+                self._act(approval, ruling)
+            elif approval.number not in self._in_flight:
+                unjudged.append(approval)
+        generation, until = self._hub.generation, time.monotonic() + JUDGING_SECONDS_MAX
+        for approval in unjudged[:JUDGED_AT_ONCE_MAX]:
+            call = approval.call
+            if self._must_read(approval):
+                if time.monotonic() > until:
+                    continue
+                await self._hub.durable()
+                (call,) = await self._queries.whole_calls([call])
+            if not self._hub.leading or generation != self._hub.generation:
+                return
             if approval.state is ApprovalState.PENDING:
-                key = (approval.number, approval.at)
-                if (waiting := known.get(key)) and now < waiting[0]:
-                    self._waiting[key] = waiting
-                elif judged < JUDGED_AT_ONCE_MAX and approval.number not in self._in_flight:
-                    judged += 1
-                    self._consider(approval, now, waiting)
+                self._act(approval, self._judge(approval, call))
 
-    def _consider(self, approval: Approval, now: float, known: tuple[float, Ruling] | None = None) -> None:
-        expires_at, ruling = known or self._judge(approval)
+    def _must_read(self, approval: Approval) -> bool:
+        return bool(self._rules and approval.call.stored)
+
+    def _act(self, approval: Approval, ruling: Ruling) -> None:
         # The deadline comes first: what expired while the daemon was down is not allowed late.
-        if now >= expires_at:
+        if self._hub.clock.now() >= self._expiry(approval, ruling):
             note = f"nobody decided within {_spell_exactly(ruling.timeout or self._timeout or 0)}"
             self._decide(approval, False, "expired", note, ruling.rule if ruling.timeout else None)
         elif ruling.action == "ask":
-            self._waiting[approval.number, approval.at] = expires_at, ruling
+            self._waiting[approval.number, approval.at] = ruling
         else:
             self._decide(approval, ruling.action == "allow", "rule", ruling.note, ruling.rule)
 
-    def _judge(self, approval: Approval) -> tuple[float, Ruling]:
-        """When the request expires, and what the rules say."""
+    def _judge(self, approval: Approval, call: Asked) -> Ruling:
         run = self._queries.run(approval.run)
-        ruling = judge(self._rules, approval.call, run.owner, run.labels) if run else Ruling()
+        ruling = judge(self._rules, call, run.owner, run.labels) if run else Ruling()
         if run and ruling.action == "allow" and (run.cancel or self._accounts.excesses(run)):
-            ruling = Ruling()
-        return units.to_seconds(approval.at) + (ruling.timeout or self._timeout or float("inf")), ruling
+            return Ruling()
+        return ruling
+
+    def _expiry(self, approval: Approval, ruling: Ruling) -> float:
+        timeout = ruling.timeout or self._timeout
+        return self._hub.clock.when(approval.at) + timeout if timeout else math.inf
 
     def _decide(self, approval: Approval, allow: bool, how: How, note: str, rule: str | None) -> None:
         number = approval.number

@@ -15,19 +15,28 @@ from itertools import product
 from msgspec import Struct
 
 from relay import units
-from relay.core import commands
+from relay.core import calls, commands
 from relay.core.commands import Command
 from relay.core.effects import Effects
 from relay.core.machine import Machine
 from relay.core.model import Approval
+from relay.dialects.facts import Asked
 from relay.journal.disk import JournalError
 from relay.journal.format import Chunk, Draft
 from relay.journal.index import Bookmark
 from relay.journal.recovery import bookmark_at
 from relay.journal.tables import Rows
+from relay.server.clock import Clock
 from relay.server.state.order import LocalOrder, Order, Reply
 from relay.server.state.presence import Presence
-from relay.server.state.store import DISK_ERRORS, Reload, Store, describe_trouble, is_index_damage
+from relay.server.state.store import (
+    DISK_ERRORS,
+    Reload,
+    Store,
+    describe_trouble,
+    is_disk_full,
+    is_index_damage,
+)
 from relay.wire import Close, Error, Message
 
 BATCH_BYTES_MAX = 1 << 20
@@ -65,14 +74,18 @@ class Hub:
     def __init__(self, store: Store, make_order: Callable[["Hub"], Order] = LocalOrder) -> None:
         self.store = store
         self.presence = Presence()
+        self.clock = Clock()
         # The last record that is durable and has been announced.
         self.head = store.journal.tip.head
         # Why nothing can be made durable, or None while all is well.
         self.trouble: str | None = "starting: reading the journal"
+        # Whether the trouble is that the disk has no room.
+        self.disk_is_full = False
         self.batch_bytes_max = min(BATCH_BYTES_MAX, store.journal.segment_bytes)
         self.on_commit: list[Callable[[Committed], None]] = []
         # Called for a new request before its commit: a command submitted now shares that commit.
-        self.on_asked: list[Callable[[Approval], None]] = []
+        # With it comes its whole call, unless that was set aside in an earlier commit.
+        self.on_asked: list[Callable[[Approval, Asked | None], None]] = []
         # Called after each batch's messages, so that a connection sends its own in one frame.
         self.to_flush: list[Callable[[], None]] = []
         # Called with the cause when this node loses its cluster.
@@ -185,11 +198,12 @@ class Hub:
                 if cause:
                     await self._write_index(*self._take_changes())
                     log.info("writing works again")
+                self.disk_is_full = False
                 self.writable.set()
                 if not self.stopping:
                     self.order.disk_ready()
                 await self._commit_until_stopped()
-            except JournalError:
+            except (JournalError, MemoryError):
                 raise
             except Exception as error:
                 first_failure, cause = self.writable.is_set(), error
@@ -219,6 +233,8 @@ class Hub:
         asked = len(effects.asked)
         try:
             replies = self.machine.apply(command)
+            if len(effects.records) >= PACK_RECORDS:
+                self._pack()
         except Exception as error:
             # State may be half changed. The commit loop drops it, as it does after a failed write.
             self._fault, self.trouble = error, describe_trouble(error)
@@ -226,12 +242,13 @@ class Hub:
         self._replies.append((reply, replies, len(effects.outgoing)))
         if type(command) is commands.Publish:
             self.batch_bytes += sum(map(len, command.lines)) + RECORD_BYTES * len(command.lines)
-        if len(effects.records) >= PACK_RECORDS:
-            self._pack()
         self._wake.set()
         if len(effects.asked) > asked:
             for approval, observer in product(effects.asked[asked:], self.on_asked):
-                observer(approval)
+                call = approval.call
+                observer(
+                    approval, calls.restore(call, effects.calls.get(call.stored.seq)) if call.stored else call
+                )
 
     def _pack(self) -> None:
         records = self.machine.effects.records
@@ -256,7 +273,7 @@ class Hub:
             if self._fault:
                 raise self._fault
             await self._commit()
-            if journal.rotation_due(time.time()):
+            if journal.rotation_due(self.clock.now()):
                 await self.store.offload("commit", journal.rotate, units.now())
         if self._indexing:
             await self._indexing
@@ -337,7 +354,7 @@ class Hub:
             self._indexing, self._indexed_at = None, time.monotonic()
 
     def _fail(self, error: Exception) -> None:
-        trouble = describe_trouble(error)
+        trouble, self.disk_is_full = describe_trouble(error), is_disk_full(error)
         if trouble != self.trouble or self.writable.is_set():
             log.error("%s", trouble, exc_info=None if isinstance(error, (Reload, *DISK_ERRORS)) else error)
         if self.writable.is_set():

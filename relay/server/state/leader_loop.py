@@ -1,7 +1,6 @@
 """Runs a chore for as long as this daemon is the one that must do it."""
 
 import logging
-import time
 from asyncio import sleep
 from collections.abc import Awaitable, Callable
 
@@ -34,8 +33,8 @@ async def while_leading(hub: Hub, chore: Callable[[bool], Awaitable[None]]) -> N
         await sleep(TICK_SECONDS)
 
 
-def lately() -> str:
-    return units.to_instant(time.time() - ENDED_SECONDS_MAX)
+def lately(hub: Hub) -> str:
+    return units.to_instant(hub.clock.now() - ENDED_SECONDS_MAX)
 
 
 def refused(replies: list[Message]) -> bool:

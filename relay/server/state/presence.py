@@ -1,10 +1,11 @@
 """Which publishers are connected to this daemon, and when each run's last one left."""
 
+import math
 import time
 from typing import Protocol
 
 from relay.core.model import Run
-from relay.units import to_seconds
+from relay.server.clock import Clock
 from relay.wire import Message
 
 
@@ -18,6 +19,7 @@ class Publisher(Protocol):
 class Presence:
     def __init__(self) -> None:
         self.streams: dict[str, dict[str, Publisher]] = {}
+        # By the monotonic clock.
         self.left_at: dict[str, float] = {}
 
     def arrive(self, run: str, stream: str, publisher: Publisher) -> Publisher | None:
@@ -32,7 +34,7 @@ class Presence:
             del streams[stream]
             if not streams:
                 del self.streams[run]
-                self.left_at[run] = time.time()
+                self.left_at[run] = time.monotonic()
 
     def publishers(self, run: str, stream: str | None = None) -> list[Publisher]:
         streams = self.streams.get(run, {})
@@ -43,8 +45,8 @@ class Presence:
     def everyone(self) -> list[Publisher]:
         return [publisher for streams in self.streams.values() for publisher in streams.values()]
 
-    def absent_seconds(self, run: Run, now: float) -> float:
+    def absent_seconds(self, run: Run, clock: Clock) -> float:
         """For how long a run has been both disconnected and silent."""
         if run.id in self.streams:
             return 0
-        return now - max(to_seconds(run.last_at), self.left_at.get(run.id, 0))
+        return min(clock.age(run.last_at), time.monotonic() - self.left_at.get(run.id, -math.inf))

@@ -5,15 +5,15 @@ State runs ahead of the disk, and is thrown away after a failed commit. So the p
 """
 
 import shutil
-import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from relay import wire
-from relay.core import commands
+from relay.core import calls, commands
 from relay.core.entities import Entities
 from relay.core.matching import fits
 from relay.core.model import Approval, ApprovalState, Run
+from relay.dialects.facts import Asked
 from relay.server.state import record_search
 from relay.server.state.hub import Hub, Unavailable
 from relay.server.state.record_search import Filter, Found
@@ -97,17 +97,33 @@ class Queries:
         held = self._entities.approvals.values()
         return [a for a in held if a.open and state in (None, a.state) and self._has_approval(a)]
 
-    def pending(self, run: Run) -> list[Approval]:
-        return self._hub.machine.pending(run)
+    def pending_count(self, run: Run) -> int:
+        open = self._entities.open_in(run)
+        return open.count - open.decided_count
+
+    async def whole_calls(self, wanted: list[Asked]) -> list[Asked]:
+        """With what was set aside, which must be durable. The caller bounds their `stored.bytes`."""
+
+        def read() -> list[Asked]:
+            oldest_first = sorted(range(len(wanted)), key=lambda n: wanted[n].stored_seq)
+            found = dict(
+                zip(oldest_first, self._hub.store.calls.read(wanted[n] for n in oldest_first), strict=True)
+            )
+            return [found[n] or calls.unreadable(call) for n, call in enumerate(wanted)]
+
+        return await self.off_loop(read) if any(call.stored for call in wanted) else wanted
 
     def is_connected(self, run: str, stream: str | None = None) -> bool:
         return bool(self._hub.presence.publishers(run, stream))
 
     def absent_seconds(self, run: Run) -> float:
-        return self._hub.presence.absent_seconds(run, time.time())
+        return self._hub.presence.absent_seconds(run, self._hub.clock)
 
     def refusal(self, opening: commands.Open) -> wire.Error | None:
         return self._hub.machine.refusal(opening)
+
+    def fence(self, run: str, stream: str) -> int:
+        return self._hub.machine.fence(run, stream)
 
     def place(self, run: str, stream: str) -> commands.Place:
         return self._hub.machine.place(run, stream)

@@ -1,15 +1,22 @@
 """The journal, its reader and its index as one thing, with the threads on which their blocking work runs."""
 
+import errno
 import logging
 import sqlite3
+import tempfile
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal, TypeGuard, TypeVar
+from typing import BinaryIO, Literal, TypeGuard, TypeVar
+
+import msgspec
 
 from relay.core.machine import Machine
-from relay.journal import checkpoint, index, recovery
-from relay.journal.disk import Directory, sync_directory
+from relay.core.model import Approval
+from relay.journal import checkpoint, conversion, index, recovery, retention, segments
+from relay.journal.calls import Calls
+from relay.journal.disk import UNFINISHED, Directory, JournalError, sync_directory
 from relay.journal.index import Bookmark, Index
 from relay.journal.journal import Journal
 from relay.journal.reader import Reader
@@ -46,6 +53,9 @@ class Store:
             self.journal.disown()
         self.journal.sweep()
         self.reader = Reader(self.journal)
+        self.calls = Calls(directory, self.reader)
+        # The index's log is part of what retention must keep within its size.
+        self._log_bytes = min(max(size // 8, 64 << 10), index.LOG_BYTES_MAX)
         self._index_path = data_dir / index.NAME
         self._index_open = False
         # Keeps the index from being replaced under background work.
@@ -63,7 +73,9 @@ class Store:
                 log.warning("rebuilding %s: %s", index.NAME, trouble)
                 self.drop_index()
             if not self._index_open:
-                self.index = recovery.open_index(self._index_path, self.reader)
+                if index.peek_version(self._index_path) == 1:
+                    conversion.convert(self._index_path, self.calls, self._can_rebuild())
+                self.index = recovery.open_index(self._index_path, self.reader, self._log_bytes)
                 self._index_open = True
             return recovery.recover(self.journal, self.reader, self.index, self.stopping)
 
@@ -86,20 +98,98 @@ class Store:
                 directory = Directory(self._index_path.parent)
                 checkpoint.write(directory, self.index, self.stopping, checkpoint.SPARE_NAME)
 
+    def saved_checkpoint(self) -> Bookmark:
+        """The commit that the journal's checkpoint reflects, if it has a sound one."""
+        with suppress(JournalError):
+            found = checkpoint.check(self.journal.directory)
+            if found and self.reader.has_commit(found.head, found.chain):
+                return found
+        return Bookmark()
+
+    def first_to_keep(self, limits: retention.Limits) -> int:
+        other_bytes = 0
+        for directory in (self.journal.directory, Directory(self._index_path.parent)) if limits.size else ():
+            for name in directory.names():
+                if not (segments.is_segment(name) or name.endswith(UNFINISHED) or name == "journal"):
+                    with suppress(FileNotFoundError):
+                        other_bytes += directory.size(name)
+        horizon = self.index.bookmark.horizon if self._index_open else 1
+        return retention.first_to_keep(self.journal, limits, other_bytes, horizon)
+
+    def remove_before(self, first: int) -> bool:
+        """Leave what is forgotten in no file, once the index has forgotten it. False if it has not."""
+        with self._steady:
+            if not self._index_is_whole or self.index.bookmark.horizon < first:
+                return False
+            self._remove_spare()
+            wanted = self.index.stored_calls(first)
+            for seq, call in self.calls.read_unkept(wanted):
+                self.calls.keep(seq, call)
+            checkpoint.write(self.journal.directory, self.index, self.stopping)
+            self.calls.drop_others(wanted, first)
+            self.journal.remove_leftovers(first)
+            with suppress(JournalError):
+                if (
+                    misfit := checkpoint.check(self.journal.directory, checkpoint.MISFIT_NAME)
+                ) and misfit.head < first:
+                    self.journal.directory.remove(checkpoint.MISFIT_NAME)
+            self.journal.remove_before(first)
+            return True
+
+    def scrub_index(self) -> None:
+        with self._steady:
+            if self._index_open:
+                self.index.scrub()
+
+    def free_disk(self, limits: retention.Limits) -> None:
+        """On a full disk, remove one segment that retention gives up, before any checkpoint has room.
+
+        Until one is written, only the index knows what was open there.
+        """
+        with self._steady:
+            self._remove_spare()
+            if self.first_to_keep(limits) <= self.journal.segments[0].first:
+                return
+            first = self.journal.segments[1].first
+            with index.peek(self._index_path, untouched=not self._index_open) as connection:
+                if not (indexed := index.read_bookmark(connection)).chain or indexed.head < first - 1:
+                    return
+                unkept = list(self.calls.read_unkept(index.read_stored_calls(connection, first)))
+            log.warning("the disk is full: removing the records before %d to make room", first)
+            self.journal.remove_before(first)
+            for seq, call in unkept:
+                self.calls.keep(seq, call)
+
     def drop_index(self) -> None:
         self._close_index()
         Index.delete(self._index_path)
 
-    def snapshot(self) -> tuple[Bookmark, bytes]:
-        """A checkpoint for another node."""
-        with self.index.dump() as (bookmark, rows):
-            return bookmark, b"".join(checkpoint.encode(bookmark, rows))
+    def write_snapshot(self) -> tuple[Bookmark, BinaryIO]:
+        """A checkpoint for another node, in a file that has no name. It has large calls whole."""
 
-    def adopt(self, snapshot: bytes, now: str) -> None:
+        def whole(rows: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+            for table, body in rows:
+                if table == "approvals" and '"stored":[' in body:
+                    approval = msgspec.json.decode(body, type=Approval)
+                    approval.call = next(self.calls.read([approval.call])) or approval.call
+                    body = msgspec.json.encode(approval).decode()
+                yield table, body
+
+        file = self.unnamed_file()
+        with self.index.dump() as (bookmark, rows):
+            file.writelines(checkpoint.encode(bookmark, whole(rows)))
+        file.seek(0)
+        return bookmark, file
+
+    def unnamed_file(self) -> BinaryIO:
+        return tempfile.TemporaryFile(dir=self._index_path.parent)
+
+    def adopt(self, snapshot: BinaryIO, now: str) -> None:
         """Go on from another node's checkpoint. A crash at any step leaves a node that is still behind."""
         directory = self.journal.directory
         with self._steady:
-            directory.put(checkpoint.NAME, [snapshot])
+            snapshot.seek(0)
+            directory.put(checkpoint.NAME, iter(lambda: snapshot.read(1 << 20), b""))
             bookmark = checkpoint.check(directory)
             assert bookmark is not None
             self.drop_index()
@@ -117,6 +207,12 @@ class Store:
         """A rebuild that is under way has no chain value."""
         return self._index_open and bool(self.index.bookmark.chain)
 
+    def _can_rebuild(self) -> bool:
+        return not self.journal.segments or self.journal.segments[0].first <= self.saved_checkpoint().head + 1
+
+    def _remove_spare(self) -> None:
+        Directory(self._index_path.parent).remove(checkpoint.SPARE_NAME)
+
     def _close_index(self) -> None:
         if self._index_open:
             self._index_open = False
@@ -126,6 +222,14 @@ class Store:
 def is_index_damage(error: BaseException | None) -> TypeGuard[sqlite3.DatabaseError]:
     """The subclasses blame the disk or the caller, and not the file."""
     return type(error) is sqlite3.DatabaseError
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """SQLite calls it an I/O error where its log cannot be made."""
+    return isinstance(error, sqlite3.OperationalError) or getattr(error, "errno", 0) in (
+        errno.ENOSPC,
+        errno.EDQUOT,
+    )
 
 
 def describe_trouble(error: Exception) -> str:

@@ -2,21 +2,25 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from relay import units
 from relay.core import commands
-from relay.journal import checkpoint, retention
-from relay.journal.disk import JournalError
+from relay.journal import retention
+from relay.server.clock import SETTLE_SECONDS
 from relay.server.settings import Settings
 from relay.server.state.hub import Hub, Unavailable
-from relay.server.state.store import DISK_ERRORS
+from relay.server.state.store import DISK_ERRORS, is_disk_full
 from relay.wire import Ok
 
 TICK_SECONDS = 0.25
 RETRY_SECONDS = 5.0
+# Long enough for the hub to try the disk again between two removals.
+FULL_SECONDS = 1.0
+PAUSED_SECONDS_MIN = 5.0
 # A rebuild reads the records after the index's spare, and takes no publisher meanwhile.
 SPARE_RECORDS = 100_000
 # A spare costs as much as the index is large, so they come less often as it grows.
@@ -29,38 +33,51 @@ class Upkeep:
     def __init__(self, hub: Hub, settings: Settings) -> None:
         self._hub = hub
         self._settings = settings
-        self._checkpointed: int | None = None
+        self._removed_before: int | None = None
+        self._lacks_room = False
         self._spared = 0
         self._next_spare_at = 0.0
 
     async def run(self) -> None:
         await asyncio.gather(
             self._keep_time(),
-            self._repeat(lambda: self.tend_segments(time.time()), "compression and retention"),
+            self._free_disk_when_full(),
+            self._repeat(self.tend_segments, "compression and retention"),
             self._repeat(self._tend_index, "the index's care"),
         )
 
     async def _keep_time(self) -> None:
         hub, settings = self._hub, self._settings
-        await hub.ready.wait()
-        # Publishers could not connect while the daemon was down, so they get time to come back.
-        next_sweep = time.time() + settings.lost_seconds
+        next_sweep = last_tick = -math.inf
         while True:
             await asyncio.sleep(TICK_SECONDS)
             hub.nudge()
-            if not hub.ready.is_set():
-                next_sweep = time.time() + settings.lost_seconds
-            elif (now := time.time()) >= next_sweep:
+            now = time.monotonic()
+            if not hub.ready.is_set() or now - last_tick > PAUSED_SECONDS_MIN:
+                # Publishers could not connect while the daemon was down or paused, so they get time to.
+                next_sweep = now + settings.lost_seconds
+            elif now >= next_sweep:
                 next_sweep = now + min(settings.abandon_after / 10, 10)
-                self.end_lost_runs(now)
+                self.end_lost_runs()
+            last_tick = now
 
-    def end_lost_runs(self, now: float) -> None:
+    def end_lost_runs(self) -> None:
         hub = self._hub
         live = {id: run for id, run in hub.machine.entities.runs.items() if not run.ended}
         hub.presence.left_at = {id: at for id, at in hub.presence.left_at.items() if id in live}
         for run in live.values():
-            if hub.leading and hub.presence.absent_seconds(run, now) >= self._settings.abandon_after:
+            if hub.leading and hub.presence.absent_seconds(run, hub.clock) >= self._settings.abandon_after:
                 hub.submit(commands.End(units.now(), run.id, "relay", "expired", run.last_seq))
+
+    async def _free_disk_when_full(self) -> None:
+        """Retention's usual way needs room for a record and a checkpoint."""
+        store = self._hub.store
+        while self._retains:
+            await asyncio.sleep(FULL_SECONDS)
+            if self._hub.disk_is_full or self._lacks_room:
+                self._lacks_room = False
+                with suppress(*DISK_ERRORS):
+                    await store.offload("upkeep", store.free_disk, self._limits())
 
     async def _repeat(self, tend: Callable[[], Awaitable[bool]], what: str) -> None:
         while True:
@@ -69,6 +86,7 @@ class Upkeep:
                 busy = await tend()
             except DISK_ERRORS as error:
                 self._hub.note_error(error)
+                self._lacks_room = is_disk_full(error)
                 log.warning("%s must wait: %s", what, error)
                 await asyncio.sleep(RETRY_SECONDS)
             else:
@@ -87,39 +105,47 @@ class Upkeep:
             self._next_spare_at = started + (time.monotonic() - started) / SPARE_TIME_SHARE
         return False
 
-    async def tend_segments(self, now: float) -> bool:
+    async def tend_segments(self) -> bool:
         """One round. Returns whether more segments wait to be compressed."""
-        store, settings = self._hub.store, self._settings
-        journal = store.journal
+        store, journal = self._hub.store, self._hub.store.journal
         plain = [s for s in journal.segments if not s.compressed and s.first < journal.tip.segment.first]
-        if plain:
-            await store.offload("upkeep", journal.compress, plain[0])
-        if settings.retain_size or settings.retain_age:
-            limits = (now, settings.retain_size, settings.retain_age)
-            await self._give_up(await store.offload("upkeep", retention.first_to_keep, journal, *limits))
+        try:
+            if plain:
+                await store.offload("upkeep", journal.compress, plain[0])
+        except DISK_ERRORS:
+            # On a full disk, this is what makes room for it.
+            await self._retain()
+            raise
+        await self._retain()
         return len(plain) > 1
 
-    async def _give_up(self, first: int) -> None:
-        """State is saved first, then the journal says what goes, and only then are files removed."""
+    async def _retain(self) -> None:
+        """The journal says what goes, then state is saved without it, and only then are files removed."""
         hub, store = self._hub, self._hub.store
-        if first <= store.journal.segments[0].first:
+        if not self._retains:
             return
-        if self._checkpointed is None:
-            self._checkpointed = await store.offload("upkeep", self._find_checkpoint)
-        # One checkpoint serves until retention catches up with it.
-        if self._checkpointed < first - 1:
-            with suppress(Unavailable):
-                await hub.index_through(first - 1)
-            self._checkpointed = await store.offload("upkeep", store.save_checkpoint)
-        if self._checkpointed >= first - 1 and isinstance(
-            await hub.call(commands.Forget(units.now(), first)), Ok
-        ):
-            await store.offload("upkeep", store.journal.remove_before, first)
+        if self._removed_before is None:
+            saved = await store.offload("upkeep", store.saved_checkpoint)
+            self._removed_before = min(saved.horizon, store.journal.segments[0].first)
+        first = await store.offload("upkeep", store.first_to_keep, self._limits())
+        # A crash or a full disk may have left an earlier round half done.
+        first = max(first, store.journal.segments[0].first, store.index.bookmark.horizon)
+        if first <= self._removed_before:
+            return
+        with suppress(Unavailable):
+            if isinstance(done := await hub.call(commands.Forget(units.now(), first)), Ok):
+                await hub.index_through(done.seq)
+                if await store.offload("upkeep", store.remove_before, first):
+                    await store.offload("index", store.scrub_index)
+                    self._removed_before, self._spared = first, done.seq
 
-    def _find_checkpoint(self) -> int:
-        store = self._hub.store
-        with suppress(JournalError):
-            found = checkpoint.check(store.journal.directory)
-            if found and store.reader.has_commit(found.head, found.chain):
-                return found.head
-        return 0
+    @property
+    def _retains(self) -> bool:
+        return bool(self._settings.retain_size or self._settings.retain_age)
+
+    def _limits(self) -> retention.Limits:
+        clock, age = self._hub.clock, self._settings.retain_age
+        # Just after a start, a long absence looks the same as a clock that is about to be set right.
+        if age and time.monotonic() - clock.started < min(age, SETTLE_SECONDS):
+            age = None
+        return retention.Limits(self._settings.retain_size, age, clock.now(), clock.when)

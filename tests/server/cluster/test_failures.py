@@ -4,14 +4,15 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import cycle
 
 import pytest
 from websockets.exceptions import WebSocketException
 
+from relay import client
 from tests.server.cluster.support import Wire, same_journals
-from tests.support import Publisher, line, needs, relay, until
+from tests.support import Publisher, ask, line, needs, relay, until
 
 pytestmark = [needs("nats-server"), pytest.mark.timeout(400)]
 LINES_MAX = 100_000
@@ -118,3 +119,27 @@ def test_nothing_acknowledged_is_lost_or_doubled_whatever_fails(
     for node in nodes:
         node.stop()
         assert relay("verify", "--data-dir", node.data_dir).returncode == 0
+
+
+def test_a_paused_node_costs_a_fleet_with_open_requests_no_answer(start_node):
+    paused, *others = (start_node() for _ in range(3))
+    urls = ",".join(node.url for node in (paused, *others))
+    with ExitStack() as stack:
+
+        def ask_all(prefix):
+            agents = [stack.enter_context(client.Publisher(f"{prefix}{n}", url=urls)) for n in range(10)]
+            return [(agent, agent.ask(ask("a1"))) for agent in agents]
+
+        fleet = ask_all("connected")
+        until(lambda: len(paused.approvals()) == 10)
+        paused.process.send_signal(signal.SIGSTOP)
+        # The paused node will read their handshakes long after they were given up.
+        fleet += ask_all("late")
+        until(lambda: sum(run["connected"] for run in others[0].runs()) == 20, 90)
+        paused.process.send_signal(signal.SIGCONT)
+        until(lambda: paused.request("/readyz")[0] == 200 and paused.metric("relay_connections") == 1)
+        fences = len(same_journals(paused, *others))
+        for approval in others[1].approvals():
+            assert others[1].decide(approval["approval"])["op"] == "ok"
+        assert [(bool(asked.result(60)), agent.error) for agent, asked in fleet] == [(True, None)] * 20
+        assert {record["kind"] for record in others[0].records(after=fences)} == {"decision"}

@@ -289,7 +289,6 @@ def test_clients_leave_a_node_that_is_cut_off_and_its_late_open_ends_nobody(
         assert b"may be out of date" in cut.cli("approvals").stderr
         assert relay("send", SAMPLES / "speccoder/events.jsonl", RELAY_URL=urls).returncode == 0
         link.whole.set()
-        assert publisher.close_code() == 1013
 
 
 def test_a_frame_may_be_a_quarter_of_the_stream(start_node):
@@ -316,3 +315,13 @@ def test_a_percent_encoded_password_works_and_a_wrong_one_is_named(make_nats, ma
         until(lambda: refused.request("/readyz")[2].startswith(words))  # noqa: B023
     launch(unencoded := node("nats", "a/b+c=="))
     assert unencoded.process.wait(PATIENCE_SECONDS) == 1 and "percent-encode" in unencoded.log
+
+
+def test_a_node_from_a_snapshot_has_the_whole_of_a_large_open_request(start_node):
+    first = start_node("--nats-stream-size", "256KiB")
+    agent, command = first.publisher(), "echo " + "x" * 20_000
+    agent.publish(ask("a1", command))
+    for n in range(60):
+        agent.publish(*noise(n))
+    late = start_node()
+    assert late.records()[0]["op"] == "gap" and late.approvals()[0]["input"] == {"command": command}

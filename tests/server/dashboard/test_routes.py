@@ -71,11 +71,22 @@ def test_a_page_that_reads_nothing_gets_a_new_snapshot_and_no_backlog(daemon):
     stalled, reading = feed(daemon, sock=narrow, max_queue=1), feed(daemon)
     stalled.expect(op="snapshot")
     for run in range(12):
-        daemon.publisher(f"r{run}").publish(*(ask(f"a{n}", "x" * 8000) for n in range(80)))
+        daemon.publisher(f"r{run}").publish(*(ask(f"a{n}", "x" * 3500) for n in range(200)))
         last = daemon.approvals(run=f"r{run}", limit=1)[0]["approval"]
         until(lambda last=last: next_change(reading, "approvals")[-1]["approval"] == last)
-    assert len(stalled.expect(op="snapshot")["approvals"]) == 960
-    assert sum(len(update["approvals"]) for update in stalled.passed) < 960
+    snapshot = stalled.expect(op="snapshot")
+    assert sum(len(update["approvals"]) for update in stalled.passed) < 2400
+    whole = {row["approval"] for row in snapshot["approvals"]}
+    while len(whole) < 2400:
+        whole |= {row["approval"] for row in stalled.next()["approvals"] if row.get("whole")}
+    assert whole == set(snapshot["open"])
+
+
+def test_labels_are_sent_once_for_a_run_and_not_with_each_request(daemon):
+    labels = {f"label.k{n}": "x" * 1024 for n in range(7)}
+    daemon.publisher(**labels).publish(*(ask(f"a{n}") for n in range(1000)))
+    snapshot = feed(daemon).socket.recv()
+    assert len(snapshot) < 2_000_000 and snapshot.count("x" * 1024) == 7
 
 
 def test_a_timeline_pages_both_ways_over_one_runs_records(daemon):
@@ -113,5 +124,8 @@ def test_any_argument_that_the_daemon_accepts_reaches_the_page(daemon, value):
     call = json.dumps({"type": "approval_requested", "approval_id": "a", "tool": "t", "input": {"n": "?"}})
     call = call.replace('"?"', value)
     assert not daemon.publisher().publish(call, call.replace("approval_requested", "tool_start"))
-    assert feed(daemon).next()["approvals"][0]["parts"][0]["name"] == "n"
+    [row] = feed(daemon).next()["approvals"]
+    assert (row["parts"] or daemon.get(f"/v1/dashboard/approvals/{row['approval']}")["parts"])[0][
+        "name"
+    ] == "n"
     assert len(daemon.get("/v1/dashboard/runs/r1")["items"]) == 3

@@ -75,7 +75,9 @@ def test_reminders_stop_before_they_would_push_out_the_mark_of_a_first_notice():
     approval = Approval(2, at, "r1", "s1", 2, 1, "relay", Asked("a1", "shell"), ApprovalState.PENDING, 2)
     hook = {"webhook": "http://localhost/", "secret": SECRET, "reminders": 50}
     for name in "abc":
-        while owed := owed_for_approval(Destination(name=name, **hook), approval, run, float("inf")):
+        while owed := owed_for_approval(
+            Destination(name=name, **hook), approval, run, lambda _: float("inf")
+        ):
             approval.marks[owed.key] = at
     assert "notified:c:0" in approval.marks and len(approval.marks) <= MARKS_MAX
 

@@ -10,6 +10,7 @@ const ENDED_RUNS_MAX = 200;
 const CLOSED_KEPT_MS = 5000;
 const LOOKUPS_MAX = 30;
 const TOAST_MS = 6000;
+const NO_LABELS = {};
 
 export const store = {
   /** `{name, role}` once signed in. */
@@ -110,8 +111,10 @@ function receive(message) {
     store.live = false;
   } else {
     if (message.op === "snapshot") startOver(message);
-    message.runs.forEach(mergeRun);
-    message.approvals.forEach(mergeApproval);
+    // A large snapshot comes in pieces, and a change may overtake its row.
+    message.runs.filter((row) => row.whole || store.runs.has(row.run)).forEach(mergeRun);
+    message.approvals.filter((row) => row.whole || store.approvals.has(row.approval)).forEach(mergeApproval);
+    if (message.runs.some((row) => row.whole)) labelApprovals();
     clockOffset = message.now - Date.now() / 1000;
     Object.assign(store, { live: true, heardAt: message.now, head: message.head, activity: message.activity });
     store.approvalsSeq = message.approvals_seq;
@@ -119,7 +122,7 @@ function receive(message) {
   changed();
 }
 
-function startOver({ journal, version, edition, head, approvals }) {
+function startOver({ journal, version, edition, head, approvals, open: numbers }) {
   if (store.about.edition && store.about.edition !== edition) location.reload();
   const renumbered = approvals.some(({ approval, at }) => (store.approvals.get(approval)?.at ?? at) !== at);
   if (store.snapshots && (journal !== store.about.journal || head < store.head || renumbered)) forget();
@@ -127,7 +130,7 @@ function startOver({ journal, version, edition, head, approvals }) {
   store.snapshots += 1;
   store.runs = new Map();
   retryMs = RETRY_MS[0];
-  const open = new Set(approvals.map(({ approval }) => approval));
+  const open = new Set(numbers);
   const missed = [...store.approvals.values()].filter((known) => isOpen(known) && !open.has(known.approval));
   missed.forEach(({ approval }) => mergeApproval({ approval, state: "closed" }));
   for (const { approval, at } of missed.slice(0, LOOKUPS_MAX)) {
@@ -147,8 +150,16 @@ function mergeApproval(fields) {
   const approval = { ...known, ...fields };
   if (approval.state !== known?.state) approval.changedAt = performance.now();
   // New labels could wrap, and move the buttons below them.
-  if (known) approval.labels = known.labels;
+  approval.labels = known?.labels ?? store.runs.get(approval.run)?.labels ?? NO_LABELS;
   store.approvals.set(fields.approval, approval);
+}
+
+/** The feed sends labels once, with the run, which may come after its request. */
+function labelApprovals() {
+  for (const [number, approval] of store.approvals) {
+    const labels = approval.labels === NO_LABELS && store.runs.get(approval.run)?.labels;
+    if (labels) store.approvals.set(number, { ...approval, labels });
+  }
 }
 
 /** Add the page's own knowledge to an approval. */

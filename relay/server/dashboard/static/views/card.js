@@ -47,7 +47,7 @@ export function Card({ members, onAnswered }) {
   const [footer, note] = [useRef(), useRef()];
   const open = members.filter(awaitsAnswer);
   const [armed, disarm] = useArmed(footer, members);
-  const scopes = Object.keys(SCOPE_KEYS).filter((scope) => scope in first.scopes);
+  const scopes = Object.keys(SCOPE_KEYS).filter((scope) => scope in (request ?? first).scopes);
   const several = members.length > 1;
 
   const answer = (approvals, allow, scope = "once") => {
@@ -117,11 +117,11 @@ export function Card({ members, onAnswered }) {
     </p>
     ${request?.reason && html`<p class="reason">${request.reason}</p>`}
     ${request ? html`<${Parts} parts=${request.parts} />` : html`<p class="muted">${missing}</p>`}
-    ${first.cut &&
+    ${(request ?? first).cut &&
     html`<p class="notice warn"><${Icon} name="warning" />The harness cut this text short: the call may do more than it shows.</p>`}
     ${several && html`<${Members} members=${members} usable=${usable} answer=${answer} />`}
     ${mayDecide() &&
-    scopes.map((scope) => html`<p class="covers"><b>For this ${scope}</b> covers ${first.scopes[scope]}.</p>`)}
+    scopes.map((scope) => html`<p class="covers"><b>For this ${scope}</b> covers ${(request ?? first).scopes[scope]}.</p>`)}
     <footer ref=${footer}>
       <div class="actions" inert=${!open.length}>
         ${mayDecide()

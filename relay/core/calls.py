@@ -1,0 +1,76 @@
+"""Keeps large calls out of memory and the index: state holds where they are, and the journal holds them."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from relay.dialects import facts
+from relay.dialects.base import describe_call
+from relay.dialects.facts import Asked, Fact, Stored
+from relay.text import one_line
+
+HELD_BYTES_MAX = 4096
+# A list of small objects takes many times the size of its JSON.
+VALUE_BYTES = 100
+VALUES_MAX = 250_000
+# What counting stops at. No limit admits it.
+TOO_MANY_VALUES_BYTES = 1 << 40
+UNREADABLE = "The relay can no longer read this request: its record is damaged or gone."
+
+
+def set_aside(call: Asked, seq: int) -> Asked:
+    """A small call as it is, and a large one as a reference to the record `seq`."""
+    if call.stored:
+        return call
+    values, content = _count_values(call.input), _content(call)
+    size = (
+        len(content) + VALUE_BYTES * (values + len(call.scopes))
+        if values <= VALUES_MAX
+        else TOO_MANY_VALUES_BYTES
+    )
+    if size <= HELD_BYTES_MAX:
+        return call
+    stored = Stored(seq, size, _digest(content), one_line(describe_call(call.tool, call.input)))
+    return replace(call, reason="", input={}, scopes={}, stored=stored)
+
+
+def restore(call: Asked, found: Asked | None) -> Asked | None:
+    """The whole call, if `found` has the very content that was set aside."""
+    if found is None or call.stored is None or _digest(_content(found)) != call.stored.digest:
+        return None
+    return replace(call, reason=found.reason, input=found.input, scopes=found.scopes, stored=None)
+
+
+def unreadable(call: Asked) -> Asked:
+    """It counts as cut, so no rule allows it, and a person is warned."""
+    return replace(call, reason=UNREADABLE, cut=True, stored=None)
+
+
+def call_among(known: tuple[Fact, ...]) -> Asked | None:
+    for fact in known:
+        match fact:
+            case Asked():
+                return fact
+            case facts.Detailed():
+                return fact.call
+            case facts.Called():
+                return Asked("", fact.tool, input=fact.input)
+    return None
+
+
+def _content(call: Asked) -> bytes:
+    return msgspec.json.encode((call.reason, call.input, call.scopes))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _count_values(arguments: dict[str, Any]) -> int:
+    count, containers = 0, list[Any]([arguments])
+    while containers and (count := count + len(container := containers.pop())) <= VALUES_MAX:
+        values = container.values() if isinstance(container, dict) else container
+        containers += [value for value in values if isinstance(value, dict | list)]
+    return count

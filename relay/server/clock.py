@@ -1,0 +1,59 @@
+"""The time by which the daemon lets things expire. A jump of the system's clock does not move it at once."""
+
+import logging
+import time
+
+from relay import units
+
+# Less than this is drift, or another node's clock.
+JUMP_SECONDS_MIN = 5.0
+# A jump forward is believed once it has lasted this long.
+SETTLE_SECONDS = 600.0
+NOTICED_MAX = 10_000
+# In the year 9999: a later time cannot be written down.
+LAST_SECOND = 253_402_214_400
+
+log = logging.getLogger(__name__)
+
+
+class Clock:
+    """A jump back is believed at once, since nothing expires because of it."""
+
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self._offset = time.time() - self.started
+        self._ahead_since: float | None = None
+        # When instants that lay in the future were first seen, by their second.
+        self._noticed: dict[str, float] = {}
+
+    def now(self) -> float:
+        wall, steady = time.time(), time.monotonic()
+        if (jump := wall - steady - self._offset) >= JUMP_SECONDS_MIN:
+            if self._ahead_since is None:
+                self._ahead_since = steady
+                by = units.spell_duration(jump)
+                log.warning("the clock jumped %s ahead: nothing expires unless that lasts", by)
+            if steady - self._ahead_since < SETTLE_SECONDS:
+                return steady + self._offset
+        if abs(jump) >= JUMP_SECONDS_MIN:
+            self._noticed = {}
+        self._offset, self._ahead_since = wall - steady, None
+        return wall
+
+    def when(self, instant: str) -> float:
+        """The time that an instant stands for. One from the future counts from when it was first seen."""
+        now, seconds = self.now(), units.to_seconds(instant)
+        if (second := instant[:19]) in self._noticed or seconds >= now + JUMP_SECONDS_MIN:
+            if len(self._noticed) >= NOTICED_MAX:
+                self._noticed = dict(list(self._noticed.items())[NOTICED_MAX // 2 :])
+            return self._noticed.setdefault(second, now)
+        return seconds
+
+    def age(self, instant: str) -> float:
+        return self.now() - self.when(instant)
+
+    def as_instant(self, seconds: float) -> str:
+        """As the system's clock will show that time."""
+        self.now()
+        ahead = 0 if self._ahead_since is None else round(time.time() - time.monotonic() - self._offset)
+        return units.to_instant(min(seconds + ahead, LAST_SECOND))
