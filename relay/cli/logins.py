@@ -1,7 +1,6 @@
 """A person's saved logins, kept apart from the RELAY_URL that their agents use."""
 
 import os
-import tempfile
 from pathlib import Path
 
 import msgspec
@@ -9,6 +8,7 @@ from msgspec import Struct
 
 from relay.client.address import Address, Node
 from relay.client.errors import RelayError
+from relay.client.files import replace_file
 
 FORMAT = 1
 
@@ -49,14 +49,11 @@ def read() -> list[Login]:
 
 
 def write(logins: list[Login]) -> None:
+    if logins:
+        contents = msgspec.json.encode(_Contents(FORMAT, logins))
+        replace_file(path(), msgspec.json.format(contents) + b"\n", mode=0o600)
+        return
     try:
-        if not logins:
-            path().unlink(missing_ok=True)
-            return
-        path().parent.mkdir(0o700, parents=True, exist_ok=True)
-        # Such a file is its owner's alone from the start.
-        with tempfile.NamedTemporaryFile(dir=path().parent, delete=False) as file:
-            file.write(msgspec.json.format(msgspec.json.encode(_Contents(FORMAT, logins))) + b"\n")
-        os.replace(file.name, path())
+        path().unlink(missing_ok=True)
     except OSError as error:
-        raise RelayError(f"cannot write {path()}: {error.strerror}") from None
+        raise RelayError(f"cannot remove {path()}: {error.strerror}") from None

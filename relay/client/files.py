@@ -1,0 +1,28 @@
+"""Writes a user's file whole or not at all."""
+
+import os
+import tempfile
+from contextlib import suppress
+
+from relay.client.errors import RelayError
+
+
+def replace_file(path: str | os.PathLike[str], data: bytes, *, mode: int) -> None:
+    """A symbolic link stays, and the file that it leads to is replaced."""
+    target = os.path.realpath(path)
+    try:
+        os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
+        # Such a file is its owner's alone from the start.
+        descriptor, draft = tempfile.mkstemp(prefix=".relay-", dir=os.path.dirname(target))
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fchmod(descriptor, mode)
+                os.fsync(descriptor)
+            os.replace(draft, target)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+    except OSError as error:
+        raise RelayError(f"cannot write {path}: {error.strerror}") from None
