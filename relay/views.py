@@ -98,3 +98,12 @@ class ApprovalPage(Struct):
     head: int
     approvals: list[ApprovalView]
     cursor: str | None
+
+
+class PublisherView(Struct):
+    """A publishing token, with the relay's time and the dialects that it reads."""
+
+    name: str
+    expires_at: str | None
+    now: str
+    dialects: list[str]

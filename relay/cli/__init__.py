@@ -14,6 +14,7 @@ from relay.client.errors import RelayError
 MODULES = {
     "serve": ("serve",),
     "demo": ("demo",),
+    "agents": ("connect", "disconnect", "doctor"),
     "send": ("send",),
     "records": ("watch", "export"),
     "fleet": ("runs", "approvals", "approve", "deny", "cancel", "end"),

@@ -1,6 +1,5 @@
 """A person's saved logins, kept apart from the RELAY_URL that their agents use."""
 
-import os
 from pathlib import Path
 
 import msgspec
@@ -8,7 +7,7 @@ from msgspec import Struct
 
 from relay.client.address import Address, Node
 from relay.client.errors import RelayError
-from relay.client.files import replace_file
+from relay.client.files import config_directory, replace_file
 
 FORMAT = 1
 
@@ -30,7 +29,7 @@ class _Contents(Struct):
 
 
 def path() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "relay" / "logins.json"
+    return config_directory() / "logins.json"
 
 
 def read() -> list[Login]:

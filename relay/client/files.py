@@ -1,10 +1,15 @@
-"""Writes a user's file whole or not at all."""
+"""Where the relay keeps a user's own files, and how one is written whole or not at all."""
 
 import os
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 from relay.client.errors import RelayError
+
+
+def config_directory() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config").absolute() / "relay"
 
 
 def replace_file(path: str | os.PathLike[str], data: bytes, *, mode: int) -> None:

@@ -34,7 +34,7 @@ Options:
   --url URL        The relay. Default: RELAY_URL.
   -h, --help       Show this message and exit.
 """
-_FLAGS = ["settings", "headless", "tools=", "timeout=", "patience=", "url=", "help"]
+_FLAGS = ["settings", "headless", "tools=", "timeout=", "patience=", "url=", "connection=", "agent=", "help"]
 # Each adapter's module and class. Only the one that is called is imported.
 HARNESSES = {"claude-code": ("claude_code", "ClaudeCode")}
 
@@ -42,13 +42,13 @@ HARNESSES = {"claude-code": ("claude_code", "ClaudeCode")}
 def main(arguments: list[str]) -> int:
     began, data = time.monotonic(), None
     try:
-        given, names = _parse(arguments)
+        given, names = parse_arguments(arguments)
         if given.keys() & {"-h", "--help"}:
             print(HELP, end="")
             return 0
         if len(names) != 1 or names[0] not in HARNESSES:
             raise RelayError(f"name the harness: relay hook {'|'.join(HARNESSES)}")
-        adapter, options = adapter_for(names[0]), _options(given)
+        adapter, options = adapter_for(names[0]), options_from(given)
         if "--settings" in given:
             print(_settings(adapter, given, options))
         elif sys.stdin.isatty():
@@ -96,7 +96,7 @@ def _read_input() -> bytes:
     return b"".join(read_chunks(sys.stdin.fileno()))
 
 
-def _parse(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
+def parse_arguments(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     try:
         pairs, names = getopt.gnu_getopt(arguments, "h", _FLAGS)
     except getopt.GetoptError as error:
@@ -104,8 +104,8 @@ def _parse(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     return dict(pairs), names
 
 
-def _options(given: dict[str, str]) -> Options:
-    options = Options(given.get("--url"), "--headless" in given)
+def options_from(given: dict[str, str]) -> Options:
+    options = Options(given.get("--url"), "--headless" in given, connection=given.get("--connection"))
     for name in ("timeout", "patience"):
         try:
             if (text := given.get(f"--{name}")) is not None:
@@ -132,6 +132,13 @@ def _settings(adapter: type[HookCall], given: dict[str, str], options: Options) 
         if flag != "--settings":
             words += [flag] if flag == "--headless" else [flag, value]
     return msgspec.json.format(msgspec.json.encode(adapter.settings(shlex.join(words), options))).decode()
+
+
+def hook_command(harness: str, connection: str) -> str:
+    """The shell command that `relay connect` installs."""
+    import shlex
+
+    return shlex.join([*relay_command(), "hook", harness, "--connection", connection]) + " --agent=$PPID"
 
 
 def relay_command() -> list[str]:

@@ -20,6 +20,8 @@ class Options(Struct):
     tools: re.Pattern[str] | None = None
     timeout: float = 600.0
     patience: float | None = None
+    # The file that `relay connect` saved. It stands in for `url` and the environment.
+    connection: str | None = None
 
 
 class Verdict(Struct):

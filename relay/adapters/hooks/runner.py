@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from relay.adapters.hooks.harness import HookCall, Options, Verdict
-from relay.client import naming, spool_recovery
+from relay.client import naming, saved, spool_recovery
 from relay.client.address import Address
 from relay.client.backlog import Backlog, settled
 from relay.client.errors import Refused, RelayError, Unreachable
@@ -39,7 +39,7 @@ class Runner:
     def __init__(self, call: HookCall, data: bytes, options: Options, began: float) -> None:
         self._call = call
         self._options = options
-        self._address = Address.parse(options.url)
+        self._address = saved.load(options.connection) if options.connection else Address.parse(options.url)
         self._mask = Mask(self._address.token)
         self._line = self._mask.clean(data)
         self._spool = Spool()

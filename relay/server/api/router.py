@@ -43,6 +43,7 @@ ROUTES = (
     Route("/v1/watch", "view", watch.serve, websocket=True),
     Route("/v1/control", "decide", control.serve, websocket=True),
     Route("/v1/whoami", "view", status.whoami),
+    Route("/v1/publisher", "publish", status.publisher),
     Route("/v1/runs", "view", lists.list_runs),
     Route(f"/v1/runs/{_RUN}", "view", lists.show_run),
     Route("/v1/approvals", "view", lists.list_approvals),

@@ -4,9 +4,12 @@ from http import HTTPStatus
 
 from websockets.http11 import Response
 
+from relay import units
+from relay.dialects.table import DIALECTS
 from relay.server.api.request import Request
 from relay.server.net.connection import plain
 from relay.server.net.request import json_response
+from relay.views import PublisherView
 
 
 async def health(request: Request) -> Response:
@@ -24,3 +27,11 @@ async def scrape(request: Request) -> Response:
 
 async def whoami(request: Request) -> Response:
     return json_response({"name": request.caller.name, "role": request.caller.role or "decide"})
+
+
+async def publisher(request: Request) -> Response:
+    """What an agent needs to know, without starting a run to find out."""
+    caller, hub = request.caller, request.services.hub
+    if hub.trouble:
+        return plain(HTTPStatus.SERVICE_UNAVAILABLE, hub.trouble)
+    return json_response(PublisherView(caller.name, caller.expires_at, units.now(), list(DIALECTS)))

@@ -50,6 +50,7 @@ class Caller:
     subprotocol: str | None = None
     # Patterns for the publishing tokens whose runs the caller may see. None stands for all.
     owners: tuple[str, ...] | None = None
+    expires_at: str | None = None
 
 
 class Access:
@@ -89,7 +90,7 @@ class Access:
             )
         request.connection.credential = key
         self._in_use.add(key)
-        return Caller(name, credential.role, subprotocol)
+        return Caller(name, credential.role, subprotocol, expires_at=credential.entry.expires_at)
 
     async def run(self) -> None:
         """Close the connections of tokens that are revoked or have expired."""

@@ -13,6 +13,7 @@ from tests.support import Daemon, Peer, Publisher, ask, line, relay, until
 # Written out, so that a route cannot gain a role by a slip in the daemon's own table.
 ALLOWED = {
     "/v1/publish": {"publish"},
+    "/v1/publisher": {"publish"},
     "/v1/control": {"decide"},
 }
 READERS = {"view", "decide"}

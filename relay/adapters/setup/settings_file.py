@@ -1,0 +1,88 @@
+"""One of an agent's JSON files, read and written as its owner keeps it."""
+
+import codecs
+import json
+import os
+import stat
+from pathlib import Path
+from typing import Any
+
+from relay.adapters.setup.json_text import JsonText
+from relay.client.errors import RelayError
+from relay.client.files import replace_file
+
+
+class SettingsFile:
+    def __init__(self, path: Path, *, comments: bool = False, trailing_commas: bool = False) -> None:
+        """A file that is missing is empty. Raises `RelayError` for one that its agent could not read."""
+        self.path = path
+        self._saved = data = read(path)
+        self._mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+        try:
+            self.json = JsonText(data.decode("utf-8-sig"), comments=comments, trailing_commas=trailing_commas)
+        except UnicodeDecodeError:
+            raise self.broken("it is not UTF-8") from None
+        except json.JSONDecodeError as error:
+            raise self.broken(_explain(error)) from None
+        except (RecursionError, ValueError):
+            raise self.broken("it is not JSON") from None
+        if not isinstance(self.json.value, dict):
+            raise self.broken("it does not hold a JSON object")
+        self._text = self.json.text
+
+    def broken(self, cause: str) -> RelayError:
+        return RelayError(f"cannot use {self.path}: {cause}. It was left as it is: mend it, and try again")
+
+    def get(self, *keys: str) -> Any:
+        """None unless every key is there."""
+        value = self.json.value
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    @property
+    def changed(self) -> bool:
+        return self.json.text != self._text
+
+    def save(self) -> None:
+        if read(self.path) != self._saved:
+            raise RelayError(f"another program has just changed {self.path}: try again")
+        write(self.path, self._mark + self.json.text.encode(errors="backslashreplace"))
+
+
+def read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise RelayError(f"cannot read {path}: {error.strerror}") from None
+
+
+def write(path: Path, data: bytes) -> None:
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0o600
+    if not mode & stat.S_IWUSR:
+        raise RelayError(f"{path} is read-only: make it writable, and try again")
+    replace_file(path, data, mode=mode)
+
+
+def remove(path: Path) -> bool:
+    """Returns whether it was there."""
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise RelayError(f"cannot remove {path}: {error.strerror}") from None
+    return True
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    rest = error.doc[error.pos :]
+    if "\0" in error.doc:
+        return "it is not UTF-8"
+    if rest.startswith(("//", "/*")):
+        return f"line {error.lineno} has a comment, which this agent does not allow"
+    if rest.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
+        return f"line {error.lineno} closes a bracket just after a comma"
+    return f"it is not JSON at line {error.lineno}, column {error.colno} ({error.msg})"
