@@ -4,6 +4,8 @@ import re
 import unicodedata
 
 SUMMARY_CHARS_MAX = 200
+# What a client puts in place of a secret.
+MASK = "[masked]"
 
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs"})
 # Letters and marks by category, but drawn as nothing: fillers, joiners and variation selectors.

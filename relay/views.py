@@ -35,6 +35,15 @@ class RunView(Struct, kw_only=True):
     budget: dict[str, Any] | None = None
     # Whether `usd` comes from the daemon's prices, and not from the harness.
     usd_estimated: bool = False
+    model: str = ""
+    # The harness reports only a part of its usage, so the totals are lower bounds.
+    usage_partial: bool = False
+    # `decision`, `answer` or `prompt`.
+    needs: str | None = None
+    needs_since: str | None = None
+    # Its turn has ended, whether or not that was dismissed.
+    idle: bool = False
+    last_said: str = ""
 
 
 class DecisionView(Struct, kw_only=True):
@@ -86,6 +95,7 @@ class ApprovalView(Struct, kw_only=True):
     owner: str = ""
     # Whether the request was imported.
     history: bool = False
+    caveat: str = ""
 
 
 class RunPage(Struct):

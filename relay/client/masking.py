@@ -11,8 +11,8 @@ import msgspec
 
 from relay import wire
 from relay.client.errors import RelayError
+from relay.text import MASK
 
-MASK = "[masked]"
 # No real token is this short, and masking a stand-in such as "x" would garble every event.
 TOKEN_CHARS_MIN = 8
 

@@ -5,31 +5,31 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from relay import wire
-from relay.core import calls
+from relay.core import activity, calls, totals
+from relay.core.activity import WORDS
 from relay.core.approvals import Approvals
 from relay.core.effects import Effects, Outgoing
 from relay.core.entities import Entities
 from relay.core.model import ApprovalState, Run, Stream
-from relay.core.usage import Meter
 from relay.dialects import facts
 from relay.dialects.base import Event
 from relay.dialects.decoding import event_of
-from relay.dialects.facts import Fact, Usage
-from relay.text import SUMMARY_CHARS_MAX
+from relay.dialects.facts import Fact
 from relay.units import to_instant, to_seconds
 
 # An old journal keeps its meaning, so a record whose facts could be read in two ways says which is meant.
-# From 2 on, a request is described only by details in the very line before it.
+# Reading 1 takes `Event.facts_as_released`. From 2 on, a request is described only by details in the very
+# line before it, and a cancelled run does not end as a failure.
 READING = 2
 REJECTIONS_MAX = 1000
 # Older rejections are told again without their reasons.
 REASONS_MAX = 20
-METERS_MAX = 1000
 MARKS_MAX = 100
 # Reports that may trail a run's end without meaning that it started again.
-AFTERTHOUGHTS = (facts.Spent, facts.Metered, facts.Settled, facts.Ended)
-# One more than is shown, so that a cut can be seen.
-_WORDS = slice(SUMMARY_CHARS_MAX + 1)
+AFTERTHOUGHTS = (
+    *(facts.Spent, facts.Counted, facts.Metered),
+    *(facts.Settled, facts.Ended, facts.TurnEnded, facts.Attached, facts.Delivered),
+)
 
 
 class Ledger:
@@ -67,9 +67,8 @@ class Ledger:
             case wire.EventRecord():
                 stream, event = self.stream(run, record.stream, record.seq, record.at), event_of(record)
                 run.history = record.history
-                self.enter_event(
-                    run, stream, record.seq, record.pos, record.at, event, event.facts(), record.reading
-                )
+                known = facts_of(event, record.reading)
+                self.enter_event(run, stream, record.seq, record.pos, record.at, event, known, record.reading)
                 self.advance(run, stream, record.pos, record.at, [bytes(record.event)], [event])
             case wire.RejectedRecord():
                 run.history = record.history
@@ -86,7 +85,9 @@ class Ledger:
                 self.effects.outgoing.append(Outgoing(run.id, None, message))
             case wire.EndRecord():
                 self._approvals(run, record.seq, record.at).abandon()
-                _end(run, record.seq, record.at if run.live else run.last_at, facts.Ended(record.outcome))
+                activity.end(
+                    run, facts.Ended(record.outcome), record.seq, record.at if run.live else run.last_at
+                )
             case wire.FenceRecord():
                 self.stream(run, record.stream, record.seq, record.at).fence = record.seq
             case wire.MarkRecord():
@@ -120,14 +121,20 @@ class Ledger:
             run.started_at = min(run.started_at, at)
         if run.history and run.live:
             # An old file does not say whether the run that it joins is going on now.
-            known = tuple(fact for fact in known if not isinstance(fact, facts.Started | facts.Ended))
+            known = tuple(
+                fact for fact in known if not isinstance(fact, facts.Started | facts.Ended | facts.Activity)
+            )
+            if reading > 1 and run.usage_live:
+                # It is the same session's log, and would count everything again.
+                known = tuple(fact for fact in known if not isinstance(fact, facts.Spent | facts.Counted))
         elif run.ended_at is not None and not (known and isinstance(known[0], AFTERTHOUGHTS)):
             run.ended_at, run.ended_seq, run.outcome, run.failed = None, 0, None, False
         for fact in known:
             # Commonest first, and by `is`: a `match` on classes costs several times as much.
             if type(fact) is facts.Spent:
-                run.usage = run.usage.plus(fact.usage)
+                totals.spend(run, fact.usage, fact.model, fact.partial)
             elif type(fact) is facts.Called:
+                activity.resume(run)
                 if stream.grant is not None:
                     self._approvals(run, seq, at).name_grant(
                         stream.grant, self.set_aside(facts.Asked("", fact.tool, input=fact.input), seq)
@@ -140,16 +147,24 @@ class Ledger:
                 self._approvals(run, seq, at).settle(stream, event.dialect, fact)
             elif type(fact) is facts.Started:
                 run.started_by = max(run.started_by, stream.number)
-                run.goal = fact.goal[_WORDS] or run.goal
+                run.goal = fact.goal[WORDS] or run.goal
+                if fact.goal:
+                    activity.resume(run)
             elif type(fact) is facts.Ended:
                 if run.open and not run.history:
                     self._approvals(run, seq, at).abandon(newest_stream=stream.number)
                 if not run.open and run.started_by <= stream.number:
-                    _end(run, seq, at, fact)
+                    activity.end(run, activity.as_it_went(run, fact) if reading > 1 else fact, seq, at)
             elif type(fact) is facts.Detailed:
                 stream.details, stream.details_pos = self.set_aside(fact.call, seq), pos
+            elif type(fact) is facts.Counted:
+                totals.count(run, fact)
+            elif isinstance(fact, facts.Activity):
+                if type(fact) is facts.Prompted:
+                    run.started_by = max(run.started_by, stream.number)
+                activity.note(run, fact, seq, at)
             elif isinstance(fact, facts.Metered | facts.Attempted | facts.TaskStopped):
-                self._meter(run, fact)
+                totals.meter(run, fact)
                 if isinstance(fact, facts.TaskStopped) and not fact.parked and not run.history:
                     self._approvals(run, seq, at).abandon(fact.task, stream.number)
 
@@ -171,7 +186,9 @@ class Ledger:
             and (details.task, details.id) == (own.task, own.id)
             and (reading < 2 or stream.details_pos == pos - 1)
         ):
-            return replace(details, category=details.category or own.category)
+            return replace(
+                details, category=details.category or own.category, subagent=details.subagent or own.subagent
+            )
         return self.set_aside(own, seq)
 
     def set_aside(self, call: facts.Asked, seq: int) -> facts.Asked:
@@ -191,7 +208,7 @@ class Ledger:
             run.last_at, run.live = at, True
         for event in reversed(events):
             if not event.quiet:
-                run.doing = event.describe()[_WORDS]
+                run.doing = event.describe()[WORDS]
                 break
         # What an adapter adds, or the relay does not know, says nothing of the harness's habits.
         for event in reversed(events):
@@ -201,24 +218,6 @@ class Ledger:
 
     def _approvals(self, run: Run, seq: int, at: str) -> Approvals:
         return Approvals(self.entities, self.effects, run, seq, at)
-
-    def _meter(self, run: Run, fact: facts.Metered | facts.Attempted | facts.TaskStopped) -> None:
-        task = fact.task[_WORDS]
-        meter = run.meters.pop(task, None) or Meter()
-        before = meter.total
-        over = False
-        if isinstance(fact, facts.Metered):
-            meter.read(fact.usage)
-        elif isinstance(fact, facts.Attempted):
-            meter.begin(fact.attempt[_WORDS])
-        elif fact.total:
-            meter.correct(fact.total)
-            over = not (fact.parked or fact.resumable)
-        run.usage = run.usage.plus(meter.total.minus(before))
-        if not over and (meter.attempt is not None or meter.total != Usage()):
-            run.meters[task] = meter
-        if len(run.meters) > METERS_MAX:
-            del run.meters[next(iter(run.meters))]
 
     def _mark(self, run: Run, record: wire.MarkRecord) -> None:
         marks = run.marks
@@ -232,9 +231,8 @@ class Ledger:
             del marks[next(iter(marks))]
 
 
-def _end(run: Run, seq: int, at: str, fact: facts.Ended) -> None:
-    run.ended_at, run.ended_seq, run.cancel = at, seq, None
-    run.outcome, run.failed = fact.outcome and fact.outcome[_WORDS], fact.failed
+def facts_of(event: Event, reading: int) -> tuple[Fact, ...]:
+    return event.facts() if reading > 1 else event.facts_as_released()
 
 
 def date_imported(event: Event, imported_at: str) -> str | None:

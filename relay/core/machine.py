@@ -1,12 +1,13 @@
 """Applies commands in order: decides which records each one makes, and what its sender is told."""
 
+from functools import cache
 from operator import attrgetter
 
 from relay import wire
 from relay.core import calls, commands
 from relay.core.approvals import NAME_CHARS_MAX
 from relay.core.commands import Command
-from relay.core.ledger import Ledger
+from relay.core.ledger import Ledger, facts_of
 from relay.core.model import Run, Stream
 from relay.dialects.base import Event
 from relay.dialects.decoding import NotAnEvent, decode_lines
@@ -15,23 +16,25 @@ from relay.dialects.table import EVENTS
 from relay.units import to_seconds
 from relay.wire import Error, Message, Ok
 
+# Where a harness reports no prompts, nothing else tells later work from that which was cancelled.
 CANCEL_REACH_SECONDS = 600
 
 
-def _heading(dialect: str, type: object) -> bytes:
-    return b',"dialect":"%b","type":%b,"event":' % (dialect.encode(), wire.encode(type)[:-1])
+def _heading(dialect: str, type: object, reading: int = 1) -> bytes:
+    marked = b'"reading":%d,' % reading if reading > 1 else b""
+    return b',"dialect":"%b","type":%b,%b"event":' % (dialect.encode(), wire.encode(type)[:-1], marked)
 
 
-def _with_reading(heading: bytes, reading: int) -> bytes:
-    return (
-        heading if reading == 1 else b'%b"reading":%d,"event":' % (heading.removesuffix(b'"event":'), reading)
-    )
+@cache
+def _headings(reading: int) -> dict[type, bytes]:
+    return {kind: _heading(kind.dialect, kind.__struct_config__.tag, reading) for kind in EVENTS}
 
 
-_HEADINGS = {kind: _heading(kind.dialect, kind.__struct_config__.tag) for kind in EVENTS}
-# Of the events that never have facts.
+# Of the events that never have facts, and so need no reading.
 _PLAIN_HEADINGS: dict[type, bytes] = {
-    k: heading for k, heading in _HEADINGS.items() if k.facts is Event.facts
+    kind: _headings(1)[kind]
+    for kind in EVENTS
+    if (kind.facts, kind.facts_as_released) == (Event.facts, Event.facts_as_released)
 }
 _substance = attrgetter("by", "how", "allow", "scope")
 
@@ -103,7 +106,7 @@ class Machine(Ledger):
         replies += [decided.as_decision() for decided in self.entities.open_in(run).decided_for(stream.id)]
         if cancel := run.cancel:
             began = stream.began_at if stream.pos else command.at
-            if to_seconds(began) - to_seconds(cancel.at) <= CANCEL_REACH_SECONDS:
+            if run.prompted or to_seconds(began) - to_seconds(cancel.at) <= CANCEL_REACH_SECONDS:
                 replies.append(wire.Cancelled(cancel.seq, cancel.by, cancel.reason))
         return replies + [wire.Rejected(pos, reason or "see its record") for pos, reason in stream.rejections]
 
@@ -130,7 +133,8 @@ class Machine(Ledger):
         origin = '"history":true,"stream"' if history else '"stream"'
         shared = f'"at":"{at}","kind":"event","run":"{run.id}",{origin}:"{stream.id}"'
         template = f'{{"seq":%d,{shared},"pos":%d%b%b}}\n'.encode()
-        seq, pos = self.head, stream.pos
+        seq, pos, reading = self.head, stream.pos, command.reading
+        headings = _headings(reading)
         replies: list[Message] = []
         records, events = effects.records, decode_lines(lines, command.dialect, command.nesting_max)
         for event, line in zip(events, lines):  # noqa: B905 (the keyword costs more than a line does)
@@ -141,8 +145,8 @@ class Machine(Ledger):
                 if isinstance(event, NotAnEvent):
                     replies.append(self._reject(run, stream, seq, pos, at, line, str(event)))
                     continue
-                known, reading = event.facts(), command.reading
-                heading = _HEADINGS.get(type(event)) or _heading(event.dialect, event.type)
+                known = facts_of(event, reading)
+                heading = heading or headings.get(type(event)) or _heading(event.dialect, event.type)
                 if known and type(known[0]) is Asked:
                     call = self.call_asked(stream, seq, pos, known[0], reading)
                     if reason := self._past_limits(run, call, command):
@@ -150,7 +154,7 @@ class Machine(Ledger):
                         events[seq - first] = NotAnEvent(reason)
                         replies.append(self._reject(run, stream, seq, pos, at, line, reason))
                         continue
-                    known, heading = (call, *known[1:]), _with_reading(heading, reading)
+                    known = (call, *known[1:])
                 self.enter_event(run, stream, seq, pos, at, event, known, reading)
             records.append(template % (seq, pos, heading, line))
         self.head = seq

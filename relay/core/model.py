@@ -103,6 +103,13 @@ class Run(Struct, omit_defaults=True):
     dialect: str = ""
     goal: str = ""
     doing: str = ""
+    last_said: str = ""
+    # When its turn ended, until it is at work again, and the seq of that record.
+    idle_since: str | None = None
+    idle_seq: int = 0
+    turn_failed: bool = False
+    # Its harness reports prompts, so a cancel can hold until the next one.
+    prompted: bool = False
     events: int = 0
     rejected: int = 0
     # Whether the last line was imported, and whether any was not.
@@ -110,6 +117,9 @@ class Run(Struct, omit_defaults=True):
     live: bool = False
     # The harness may be silent and disconnected without being lost.
     resting: bool = False
+    # Its adapter stays connected for as long as the agent lives, whatever the harness's habits.
+    stays: bool = False
+    reads_messages: str = ""
     # The number of the newest stream that said that the run started.
     started_by: int = 0
     ended_at: str | None = None
@@ -120,12 +130,25 @@ class Run(Struct, omit_defaults=True):
     # The numbers of its pending and decided approvals, oldest first.
     open: list[int] = []
     usage: Usage = NOTHING
+    # The part of `usage` whose model is known, and the latest model.
+    models: dict[str, Usage] = {}
+    model: str = ""
+    usage_partial: bool = False
+    # Whether any of `usage` was reported live.
+    usage_live: bool = False
     meters: dict[str, Meter] = {}
+    # The last total of each key that reports totals, oldest first.
+    counters: dict[str, Usage] = {}
     marks: dict[str, str] = {}
 
     @property
     def ended(self) -> bool:
         return self.ended_at is not None
+
+    @property
+    def can_be_lost(self) -> bool:
+        """Whether being silent and disconnected would mean that something is wrong."""
+        return self.stays or not self.resting
 
 
 # Each has a table in `relay.journal.tables`.

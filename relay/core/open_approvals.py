@@ -13,10 +13,13 @@ class OpenApprovals:
         self.count = 0
         self.decided_count = 0
         self.stored_bytes = 0
+        # Those with no decision yet, oldest first.
+        self.pending_calls: dict[int, Approval] = {}
+        self.pending_questions: dict[int, Approval] = {}
         # Oldest first within each.
         self._by_call: dict[str, dict[str, Approval]] = {}
         self._decided_by_stream: dict[str, dict[int, Approval]] = {}
-        # Sorted by the age of their streams. None stands for all tasks.
+        # Sorted by the age of their streams. A subagent counts as a task, and None stands for all.
         self._by_task: dict[str | None, list[Approval]] = {}
 
     def add(self, approval: Approval) -> None:
@@ -24,23 +27,26 @@ class OpenApprovals:
         self.count += 1
         self.stored_bytes += approval.call.stored_bytes
         self._by_call.setdefault(call.id, {})[call.task] = approval
-        for task in (None, call.task):
+        for task in (None, call.subagent or call.task):
             insort(self._by_task.setdefault(task, []), approval, key=_age)
+        self._pending_like(approval)[approval.number] = approval
         if approval.decision:
             self.note_decision(approval)
 
     def note_decision(self, approval: Approval) -> None:
         self.decided_count += 1
+        del self._pending_like(approval)[approval.number]
         self._decided_by_stream.setdefault(approval.stream, {})[approval.number] = approval
 
     def remove(self, approval: Approval) -> None:
         call = approval.call
         self.count -= 1
+        self._pending_like(approval).pop(approval.number, None)
         self.stored_bytes -= approval.call.stored_bytes
         del self._by_call[call.id][call.task]
         if not self._by_call[call.id]:
             del self._by_call[call.id]
-        for task in (None, call.task):
+        for task in (None, call.subagent or call.task):
             listed = self._by_task[task]
             del listed[bisect_left(listed, _age(approval), key=_age)]
             if not listed:
@@ -63,6 +69,9 @@ class OpenApprovals:
 
     def decided_for(self, stream: str) -> list[Approval]:
         return _oldest_first(self._decided_by_stream.get(stream, {}).values())
+
+    def _pending_like(self, approval: Approval) -> dict[int, Approval]:
+        return self.pending_questions if approval.call.questions else self.pending_calls
 
 
 def _age(approval: Approval) -> tuple[int, int]:

@@ -30,6 +30,10 @@ class Entry(Struct, omit_defaults=True):
     minor: bool = False
     # A call's, which a reader may unfold.
     arguments: dict[str, Any] = {}
+    # The `key` of the call that started `task`, where that is a subagent and the harness says.
+    parent: str = ""
+    # This call starts a subagent.
+    delegates: bool = False
 
 
 class Event(Struct, kw_only=True, gc=False):
@@ -56,6 +60,10 @@ class Event(Struct, kw_only=True, gc=False):
 
     def facts(self) -> tuple[Fact, ...]:
         return ()
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        """What version 0.1 made of this event. Its records are still read so, and keep their meaning."""
+        return self.facts()
 
     def timestamp(self) -> str | None:
         """When the harness says that it happened."""

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 # Counts come from publishers: the bound keeps every sum exact as a float and finite in JSON.
 COUNT_MAX = 1 << 48
+# The class of a request to accept a plan, which only a person may do. The plan is `input["plan"]`.
+PLAN = "plan"
 
 
 class Usage(Struct, frozen=True):
@@ -46,9 +48,44 @@ class Started(Struct):
     goal: str = ""
 
 
+class Prompted(Struct):
+    """A person gave the agent something to do. The first prompt is the run's goal."""
+
+    text: str
+
+
+class Said(Struct):
+    """The model's words, or with `continues`, more of them."""
+
+    text: str
+    continues: bool = False
+
+
+class Working(Struct):
+    """The agent is at work, though no person may have asked it to be."""
+
+
+class TurnEnded(Struct):
+    """The agent waits for a prompt, and none of its subagents works."""
+
+    failed: bool = False
+
+
+class Attached(Struct):
+    """What an adapter says of itself. None leaves what it said before."""
+
+    # It stays connected for as long as the agent lives, so a run without a connection is lost.
+    stays: bool | None = None
+    # A sentence for people, on when the agent reads a message.
+    reads_messages: str | None = None
+
+
 class Ended(Struct):
+    """With `assumed`, the harness does not say how it went, and the last turn decides."""
+
     outcome: str | None
     failed: bool = False
+    assumed: bool = False
 
 
 class Stored(Struct, frozen=True, array_like=True):
@@ -74,7 +111,17 @@ class Asked(Struct, omit_defaults=True):
     cut: bool = False
     # The scopes beyond `once` that the harness honours, each with what it would cover.
     scopes: dict[str, str] = {}
-    # Set by the core, which then empties those three.
+    # A second name for the tool, which only deny and ask rules match.
+    kind: str = ""
+    # What this agent cannot do with an answer, for the person who gives it.
+    caveat: str = ""
+    # The subagent that asks. Its requests outlive its parent's turn, and end with `TaskStopped` of this name.
+    subagent: str = ""
+    # The fields of `input` that the adapter can change before the call runs.
+    editable: list[str] = []
+    # For a question, how many `input["questions"]` holds.
+    questions: int = 0
+    # Set by the core, which then empties `reason`, `input` and `scopes`.
     stored: Stored | None = None
 
     @property
@@ -109,9 +156,28 @@ class Called(Struct):
 
 
 class Spent(Struct):
-    """Usage to add."""
+    """Usage to add. `partial` says that the harness leaves some of the run's usage out."""
 
     usage: Usage
+    model: str = ""
+    partial: bool = False
+
+
+class Counted(Struct):
+    """All that `key`, such as one message or one subagent, has used so far. A repeat adds nothing."""
+
+    key: str
+    usage: Usage
+    model: str = ""
+    partial: bool = False
+    # The count reaches back to the session's beginning, so it includes what an import of its log brought.
+    from_start: bool = False
+
+
+class Delivered(Struct):
+    """The agent has been given the message that has this seq."""
+
+    message: int
 
 
 class Metered(Struct):
@@ -137,4 +203,9 @@ class TaskStopped(Struct):
     resumable: bool = False
 
 
-Fact = Started | Ended | Asked | Detailed | Settled | Called | Spent | Metered | Attempted | TaskStopped
+Activity = Prompted | Said | Working | TurnEnded | Attached
+Fact = (
+    (Started | Ended | Activity | Delivered)
+    | (Asked | Detailed | Settled | Called)
+    | (Spent | Counted | Metered | Attempted | TaskStopped)
+)

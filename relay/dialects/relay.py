@@ -1,15 +1,21 @@
 """The relay's own dialect: for harnesses with no events, and for adapters to say what theirs leave unsaid."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import field
+import msgspec
+from msgspec import Meta, Struct, field
 
 from relay.dialects import facts
 from relay.dialects.base import Entry, Event, describe_call, describe_verdict
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
+from relay.text import MASK
 
 GOOD_OUTCOMES = frozenset({"success", "ok", None})
+QUESTIONS_MAX = 100
+EDITABLE_MAX = 32
+# For names and remarks, which stay in memory.
+TEXT_CHARS_MAX = 300
 
 
 class RelayEvent(Event, tag_field="type", omit_defaults=True, kw_only=True):
@@ -42,8 +48,25 @@ class _Call(RelayEvent):
     class_: str = field(default="", name="class")
     cut: bool = False
     scopes: dict[str, str] = {}
+    # Version 0.1 took any value for these, so one of the wrong type is ignored.
+    kind: Any = None
+    caveat: Any = None
+    subagent: Any = None
+    editable: Any = None
 
     def _asked(self) -> facts.Asked:
+        call = self._asked_as_released()
+        call.kind, call.caveat, call.subagent = _text(self.kind), _text(self.caveat), _text(self.subagent)
+        names = self.editable[:EDITABLE_MAX] if isinstance(self.editable, list) and not self.cut else []
+        # Nobody can edit what they cannot read: the mask would replace the real text.
+        call.editable = [
+            name
+            for name in names
+            if name and name == _text(name) and MASK.encode() not in msgspec.json.encode(call.input.get(name))
+        ]
+        return call
+
+    def _asked_as_released(self) -> facts.Asked:
         arguments = self.input or {}
         return facts.Asked(
             self.id, self.tool, self.reason or "", arguments, self.task, self.class_, self.cut, self.scopes
@@ -55,10 +78,13 @@ class ApprovalRequested(_Call, tag="relay.approval_requested"):
         return f"asks to run {describe_call(self.tool, self.input or {})}"
 
     def entry(self) -> Entry:
-        return Entry("approval", self.reason or "")
+        return Entry("approval", self.reason or "", task=_text(self.subagent))
 
     def facts(self) -> tuple[Fact, ...]:
         return (self._asked(),)
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return (self._asked_as_released(),)
 
 
 class ApprovalDetails(_Call, tag="relay.approval_details"):
@@ -71,6 +97,42 @@ class ApprovalDetails(_Call, tag="relay.approval_details"):
 
     def facts(self) -> tuple[Fact, ...]:
         return (facts.Detailed(self._asked()),)
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return (facts.Detailed(self._asked_as_released()),)
+
+
+class Question(Struct):
+    text: str
+    options: list[str] = []
+    multiple: bool = False
+    # What each option means, in their order.
+    descriptions: list[str] | msgspec.UnsetType = msgspec.UNSET
+
+
+class QuestionAsked(RelayEvent, tag="relay.question_asked"):
+    id: str
+    questions: Annotated[list[Question], Meta(min_length=1, max_length=QUESTIONS_MAX)]
+    task: str = ""
+    subagent: str = ""
+    caveat: str = ""
+
+    def describe(self) -> str:
+        return f"asks: {self.questions[0].text}"
+
+    def entry(self) -> Entry:
+        return Entry("approval", "\n".join(question.text for question in self.questions), task=self.subagent)
+
+    def facts(self) -> tuple[Fact, ...]:
+        call = facts.Asked(
+            self.id, "question", "", {"questions": msgspec.to_builtins(self.questions)}, self.task
+        )
+        call.subagent, call.caveat, call.questions = (
+            _text(self.subagent),
+            _text(self.caveat),
+            len(self.questions),
+        )
+        return (call,)
 
 
 class ApprovalSettled(RelayEvent, tag="relay.approval_settled"):
@@ -89,24 +151,149 @@ class ApprovalSettled(RelayEvent, tag="relay.approval_settled"):
         return (facts.Settled(self.id, self.allowed, self.task, self.by),)
 
 
-class Usage(RelayEvent, tag="relay.usage"):
-    """An increment."""
-
+class _Usage(RelayEvent):
     quiet = True
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     usd: float | None = None
+    # As in `_Call`, a value of the wrong type is ignored.
+    model: Any = None
+    partial: Any = None
 
     def describe(self) -> str:
         return f"{self.input_tokens:,} tokens in, {self.output_tokens:,} out"
 
-    def facts(self) -> tuple[Fact, ...]:
-        usage = facts.Usage.of(
+    def _usage(self) -> facts.Usage:
+        return facts.Usage.of(
             self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens, self.usd
         )
-        return (facts.Spent(usage),)
+
+
+class Usage(_Usage, tag="relay.usage"):
+    """An increment."""
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.Spent(self._usage(), _text(self.model), self.partial is True),)
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return (facts.Spent(self._usage()),)
+
+
+class UsageTotal(_Usage, tag="relay.usage_total"):
+    """All that `key` has used so far, for adapters that cannot know what they have reported before."""
+
+    key: str = ""
+    from_start: bool = False
+
+    def describe(self) -> str:
+        return f"so far {super().describe()}"
+
+    def facts(self) -> tuple[Fact, ...]:
+        model, partial = _text(self.model), self.partial is True
+        return (facts.Counted(self.key, self._usage(), model, partial, self.from_start),)
+
+
+class _Step(RelayEvent, kw_only=True):
+    """`task` names the subagent that takes it, and `parent` the call that started that subagent."""
+
+    task: str = ""
+    parent: str = ""
+
+
+class Prompt(_Step, tag="relay.prompt"):
+    text: str
+
+    def describe(self) -> str:
+        return f"prompt: {self.text}"
+
+    def entry(self) -> Entry:
+        return Entry("prompt", self.text, task=self.task, parent=self.parent)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return () if self.task else (facts.Prompted(self.text),)
+
+
+class Said(_Step, tag="relay.said"):
+    text: str
+
+    def describe(self) -> str:
+        return self.text
+
+    def entry(self) -> Entry:
+        return Entry("said", self.text, task=self.task, parent=self.parent)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return () if self.task else (facts.Said(self.text),)
+
+
+class ToolCall(_Step, tag="relay.tool_call"):
+    id: str
+    tool: str
+    input: dict[str, Any] | None = None
+
+    def describe(self) -> str:
+        return describe_call(self.tool, self.input or {})
+
+    def entry(self) -> Entry:
+        return Entry("call", key=self.id, task=self.task, parent=self.parent, arguments=self.input or {})
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.Working(),)
+
+
+class ToolResult(_Step, tag="relay.tool_result"):
+    id: str
+    ok: bool = True
+    output: Any = None
+
+    def describe(self) -> str:
+        return "the call finished" if self.ok else "the call failed"
+
+    def entry(self) -> Entry:
+        output = "" if self.output is None else self.output
+        detail = output if isinstance(output, str) else msgspec.json.encode(output).decode()
+        return Entry("result", detail, self.id, self.ok, self.task, parent=self.parent)
+
+
+class TurnEnded(_Step, tag="relay.turn_ended"):
+    failed: bool = False
+
+    def describe(self) -> str:
+        return "turn failed" if self.failed else "turn ended"
+
+    def entry(self) -> Entry:
+        return Entry("note", ok=False if self.failed else None, task=self.task, minor=not self.failed)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.TaskStopped(self.task),) if self.task else (facts.TurnEnded(self.failed),)
+
+
+class Attached(RelayEvent, tag="relay.attached"):
+    quiet = True
+    stays: bool | None = None
+    reads_messages: str | None = None
+
+    def describe(self) -> str:
+        return "the adapter attached"
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.Attached(self.stays, self.reads_messages),)
+
+
+class MessageDelivered(RelayEvent, tag="relay.message_delivered"):
+    quiet = True
+    message: int
+
+    def describe(self) -> str:
+        return f"the agent got message {self.message}"
+
+    def entry(self) -> Entry:
+        return Entry("note", key=f"message-{self.message}", ok=True)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.Delivered(self.message),)
 
 
 class Note(RelayEvent, tag="relay.note"):
@@ -128,14 +315,22 @@ class RunEnded(RelayEvent, tag="relay.run_ended"):
         return f"ended: {self.outcome or 'no outcome'}"
 
     def entry(self) -> Entry:
-        return Entry("task", ok=self.outcome in GOOD_OUTCOMES)
+        return Entry("task", ok=None if self.outcome == "cancelled" else self.outcome in GOOD_OUTCOMES)
 
     def facts(self) -> tuple[Fact, ...]:
+        return (facts.Ended("cancelled"),) if self.outcome == "cancelled" else self.facts_as_released()
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
         return (facts.Ended(self.outcome, failed=self.outcome not in GOOD_OUTCOMES),)
+
+
+def _text(value: object) -> str:
+    return value[:TEXT_CHARS_MAX] if isinstance(value, str) else ""
 
 
 DIALECT = Dialect(
     "relay",
-    *(RunStarted, ApprovalRequested, ApprovalDetails, ApprovalSettled),
-    *(Usage, Note, RunEnded),
+    *(RunStarted, Attached, Prompt, Said, ToolCall, ToolResult, TurnEnded, Note, RunEnded),
+    *(ApprovalRequested, ApprovalDetails, QuestionAsked, ApprovalSettled),
+    *(Usage, UsageTotal, MessageDelivered),
 )

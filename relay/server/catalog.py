@@ -51,11 +51,20 @@ class Catalog:
     def state_of(self, run: Run) -> str:
         if run.ended:
             return "ended"
-        if not run.resting and self._queries.absent_seconds(run) >= self._lost_after:
+        if run.can_be_lost and self._queries.absent_seconds(run) >= self._lost_after:
             return "lost"
         return "waiting" if self._queries.pending_count(run) else "running"
 
+    def needs(self, run: Run) -> tuple[str | None, str | None]:
+        """What the run waits for from a person, and since when."""
+        if oldest := self._queries.oldest_pending(run):
+            return "answer" if oldest.call.questions else "decision", oldest.at
+        if run.idle_since and self.state_of(run) == "running":
+            return "prompt", run.idle_since
+        return None, None
+
     def view_run(self, run: Run) -> RunView:
+        needs, needs_since = self.needs(run)
         usage = msgspec.structs.replace(run.usage, usd=self._policy.cost(run))
         return RunView(
             run=run.id,
@@ -78,6 +87,12 @@ class Catalog:
             last_at=run.last_at,
             ended_at=run.ended_at,
             budget=self._policy.budget(run),
+            model=one_line(run.model),
+            usage_partial=run.usage_partial,
+            needs=needs,
+            needs_since=needs_since,
+            idle=run.idle_since is not None,
+            last_said=run.last_said,
         )
 
     def view_approval(self, approval: Approval) -> ApprovalView:
@@ -114,6 +129,7 @@ class Catalog:
             closed_at=approval.closed_at,
             owner=run.owner if run else "",
             history=approval.history,
+            caveat=call.caveat,
         )
 
     async def run(self, id: str) -> RunView | None:

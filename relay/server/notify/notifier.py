@@ -105,7 +105,7 @@ class Notifier:
         # Publishers could not connect while nobody led, so they get time to come back.
         minds_loss = destination.minds("lost") and now - self._led_since >= self._lost_after
         for run in queries.live_runs():
-            absent = queries.absent_seconds(run) if minds_loss and not run.resting else 0
+            absent = queries.absent_seconds(run) if minds_loss and run.can_be_lost else 0
             yield from owed_for_run(
                 destination, run, self._accounts, absent if absent >= self._lost_after else None
             )

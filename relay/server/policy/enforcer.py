@@ -159,6 +159,9 @@ def _needs_cancel(run: Run) -> bool:
     """A cancel does not reach a stream that begins much later, so a run that goes on gets another."""
     if run.ended or run.cancel is None:
         return not run.ended
+    if run.prompted:
+        # Its cancel holds, but a prompt lifts a person's.
+        return run.cancel.how == "person"
     return units.to_seconds(run.last_at) - units.to_seconds(run.cancel.at) > CANCEL_REACH_SECONDS
 
 

@@ -97,6 +97,11 @@ class Queries:
         held = self._entities.approvals.values()
         return [a for a in held if a.open and state in (None, a.state) and self._has_approval(a)]
 
+    def oldest_pending(self, run: Run) -> Approval | None:
+        """A call if one waits, and otherwise a question."""
+        waiting = self._entities.open_in(run)
+        return next(iter((waiting.pending_calls or waiting.pending_questions).values()), None)
+
     def pending_count(self, run: Run) -> int:
         open = self._entities.open_in(run)
         return open.count - open.decided_count

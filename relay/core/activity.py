@@ -1,0 +1,55 @@
+"""Whether a run is at work or waits for a prompt, and how it ends."""
+
+from relay.core.model import Run
+from relay.dialects import facts
+from relay.text import SUMMARY_CHARS_MAX
+
+SAID_CHARS_MAX = 2000
+# One more than is shown, so that a cut can be seen.
+WORDS = slice(SUMMARY_CHARS_MAX + 1)
+
+
+def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
+    match fact:
+        case facts.Prompted():
+            run.goal, run.prompted, run.turn_failed = run.goal or fact.text[WORDS], True, False
+            # A person's cancel was for the work at hand. A budget's holds for whatever comes next.
+            if run.cancel and run.cancel.how == "person":
+                run.cancel = None
+            resume(run)
+        case facts.Said():
+            if fact.continues or fact.text.strip():
+                # Words that follow a turn's end are the start of something new.
+                before = run.last_said if fact.continues and not run.idle_since else ""
+                run.last_said = (before + fact.text[:SAID_CHARS_MAX])[:SAID_CHARS_MAX]
+                resume(run)
+        case facts.Working():
+            resume(run)
+        case facts.TurnEnded():
+            run.turn_failed = fact.failed
+            if not run.idle_since and not run.history:
+                run.idle_since, run.idle_seq = at, seq
+        case facts.Attached():
+            if fact.stays is not None:
+                run.stays = fact.stays
+            if fact.reads_messages is not None:
+                run.reads_messages = fact.reads_messages[WORDS]
+
+
+def resume(run: Run) -> None:
+    run.idle_since, run.idle_seq = None, 0
+
+
+def as_it_went(run: Run, fact: facts.Ended) -> facts.Ended:
+    """A harness seldom knows that it was cancelled, and calls that a failure or says nothing."""
+    if run.cancel and (fact.failed or fact.assumed):
+        return facts.Ended("cancelled")
+    if fact.assumed:
+        return facts.Ended("error", failed=True) if run.turn_failed else facts.Ended("success")
+    return fact
+
+
+def end(run: Run, fact: facts.Ended, seq: int, at: str) -> None:
+    run.ended_at, run.ended_seq, run.cancel, run.stays = at, seq, None, False
+    run.outcome, run.failed = fact.outcome and fact.outcome[WORDS], fact.failed
+    resume(run)
