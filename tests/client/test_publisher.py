@@ -520,3 +520,21 @@ def test_a_request_whose_rejection_was_lost_fails_after_the_reconnection(start_d
         hop.cut()
         hop.deaf = False
         assert "already has 1 open" in refused.result(LONG).note
+
+
+def test_the_timeline_methods_give_a_goal_rows_and_totals(daemon, publisher):
+    client = publisher(daemon.url)
+    client.prompt("Fix the cart total")
+    client.said("I will run the tests.")
+    client.tool_call("c1", "shell", {"command": "pytest"})
+    client.tool_result("c1", {"passed": 3})
+    client.usage(1000, 50, cache_read_tokens=200, model="m")
+    for tokens in (10, 30, 30):
+        client.usage(tokens, 1, usd=tokens / 100, model="m", key="session")
+    client.turn_ended()
+    assert client.flush(LONG)
+    totals = {"input_tokens": 1030, "output_tokens": 51, "cache_read_tokens": 200, "usd": 0.3}
+    expected = totals | {"goal": "Fix the cart total", "needs": "prompt", "model": "m", "rejected": 0}
+    assert expected.items() <= daemon.run("r1").items()
+    shown = daemon.cli("log", "r1").stdout.decode()
+    assert "I will run the tests." in shown and "shell: pytest" in shown and '{"passed":3}' in shown
