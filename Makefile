@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
 # pip leaves an editable install uncompiled, and PYTHONDONTWRITEBYTECODE would keep every start slow.
 COMPILE := $(BIN)/python -m compileall -q relay
 
-.PHONY: run install test test-oldest lint bench soak fuzz lock
+.PHONY: run install install-agents test test-agents test-oldest lint bench soak fuzz lock
 
 run: install
 	@exec $(BIN)/relay serve $(ARGS)
@@ -13,6 +13,22 @@ install: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 3 $(ARGS)
+
+# Real agents take 2 GB, so every clone with the same lock file shares one installation. They need Node 24 or later.
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/relay-ci
+AGENTS := $(CACHE)/agents-$(firstword $(shell cksum tests/agents/package-lock.json))
+test-agents: install-agents
+	$(BIN)/pytest --numprocesses 3 $(or $(ARGS),tests/agents)
+
+install-agents: .venv/installed-dev $(AGENTS)/installed
+	@ln -sfn $(AGENTS)/node_modules tests/agents/node_modules
+
+# `npm ci` would refuse the lock file, which lacks OpenCode's builds for some other systems.
+$(AGENTS)/installed:
+	mkdir -p $(@D)
+	cp tests/agents/package.json tests/agents/package-lock.json $(@D)
+	cd $(@D) && PATH="$(CACHE)/node/bin:$$PATH" npm install --engine-strict --no-audit --no-fund --loglevel error
+	@touch $@
 
 # The oldest versions that pyproject.toml allows of the libraries whose private parts are used.
 OLDEST := apprise==2.4.0 msgspec==0.19.0 nats-py==2.17.0 websockets==17.0

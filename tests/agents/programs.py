@@ -1,0 +1,317 @@
+"""The real agents, each with a home, a project and an environment of its own, and a scripted model."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.agents.processes import Headless, Terminal
+from tests.agents.script import Call, Say, Shell, Subagent
+
+MODULES = Path(__file__).parent / "node_modules"
+NODE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relay-ci/node/bin"
+PATH = os.pathsep.join(map(str, [MODULES / ".bin", Path(sys.executable).parent, NODE, os.environ["PATH"]]))
+# For what agents unpack or compile at their first start, which takes many seconds.
+SHARED_CACHE = MODULES / ".cache"
+KEY = "not-a-real-key-0123456789"
+
+
+class Agent:
+    """Change `environment`, or the files under `home` and `project`, before starting it."""
+
+    name: str  # As `relay connect` knows it.
+    model_name: str
+    acp_command: list[str]  # Run it in `project`, with `environment`.
+    ready: str  # On the screen once a prompt can be typed.
+    dialog: str  # On the screen while the agent's own dialog asks about a command.
+    exit_command = "/exit"
+    pastes = True  # Whether text goes in as a paste, or key by key.
+
+    def __init__(self, directory, model):
+        self.model = model
+        self.directory = directory
+        self.home, self.project, temporary = (directory / name for name in ("home", "shop", "tmp"))
+        for folder in (self.home, self.project, temporary):
+            folder.mkdir(parents=True)
+        self.started = []
+        self.environment = {"HOME": str(self.home), "TMPDIR": str(temporary), "PATH": PATH}
+        self.environment |= {"SHELL": "/bin/bash", "TERM": "xterm-256color", "LANG": "C.UTF-8"}
+        self.environment |= {"NODE_COMPILE_CACHE": str(SHARED_CACHE / "node")}
+        # Should an agent try any other host, the scripted model refuses it.
+        self.environment |= {"HTTPS_PROXY": model.url, "NO_PROXY": "127.0.0.1,localhost"}
+        subprocess.run(["git", "init", "--quiet"], cwd=self.project, env=self.environment, check=True)
+        self.set_up()
+
+    def script(self, *steps):
+        """The prompt that makes this agent take these steps."""
+        return self.model.script(*(own for step in steps for own in self._own_steps(step)))
+
+    def _own_steps(self, step):
+        if isinstance(step, Shell):
+            return [Call(*self.shell(step.command), step.saying)]
+        if isinstance(step, Subagent):
+            return self.subagent(step)
+        return [(lambda request: self._own_steps(step(request))[0]) if callable(step) else step]
+
+    def headless(self, prompt, *flags):
+        """Start one turn with no terminal."""
+        command = self._found([*self.headless_command(prompt), *flags])
+        log = self.directory / f"output{len(self.started)}.log"
+        self.started.append(Headless(command, self.project, self.environment, log))
+        return self.started[-1]
+
+    def terminal(self, *flags):
+        """Start in a terminal, and wait until a prompt can be typed."""
+        command = self._found([*self.terminal_command(), *flags])
+        self.started.append(terminal := Terminal(command, self.project, self.environment, self.pastes))
+        terminal.expect(self.ready)
+        return terminal
+
+    def relay(self, *arguments, **variables):
+        """Run a `relay` command as this agent's user."""
+        command = [sys.executable, "-m", "relay", *map(str, arguments)]
+        place = {"cwd": self.project, "env": self.environment | variables}
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120, **place
+        )
+
+    def write(self, path, content):
+        """Write text, or anything else as JSON, to a path under `home`."""
+        (file := self.home / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(content if isinstance(content, str) else json.dumps(content))
+
+    def close(self):
+        for process in self.started:
+            # pytest shows this when the test has failed.
+            print(f"--- {self.name}\n{process.text[-6000:]}")
+            process.kill()
+
+    def _found(self, command):
+        return [shutil.which(command[0], path=PATH), *map(str, command[1:])]
+
+
+class ClaudeCode(Agent):
+    name = "claude-code"
+    model_name = "claude-sonnet-4-6"
+    acp_command = ["claude-agent-acp"]
+    ready = r"for shortcuts|shift\+tab to cycle"
+    dialog = r"Do you want to proceed\?"
+
+    def set_up(self):
+        self.environment |= {"ANTHROPIC_BASE_URL": self.model.url, "ANTHROPIC_API_KEY": KEY}
+        self.environment |= {
+            "ANTHROPIC_MODEL": self.model_name,
+            "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",
+        }
+        off = ("AUTOUPDATER", "TELEMETRY", "ERROR_REPORTING")
+        self.environment |= {f"DISABLE_{name}": "1" for name in off}
+        off = ("NONESSENTIAL_TRAFFIC", "OFFICIAL_MARKETPLACE_AUTOINSTALL")
+        self.environment |= {f"CLAUDE_CODE_DISABLE_{name}": "1" for name in off}
+        state = {"hasCompletedOnboarding": True, "hasSeenAutoDefaultNudge": True}
+        state |= {"customApiKeyResponses": {"approved": [KEY[-20:]]}}
+        self.write(
+            ".claude.json", state | {"projects": {str(self.project): {"hasTrustDialogAccepted": True}}}
+        )
+        # In its own default, the auto mode, a classifier decides.
+        self.write(".claude/settings.json", {"permissions": {"defaultMode": "default"}})
+
+    def headless_command(self, prompt):
+        return ["claude", "-p", prompt]
+
+    def terminal_command(self):
+        return ["claude"]
+
+    def resuming(self, session):
+        return ["--resume", session]
+
+    def shell(self, command):
+        return "Bash", {"command": command}
+
+    def subagent(self, step):
+        input = {
+            "description": "Help",
+            "subagent_type": "general-purpose",
+            "prompt": self.script(*step.steps),
+        }
+        return [Call("Agent", input | {"run_in_background": step.background})]
+
+
+class Codex(Agent):
+    name = "codex"
+    model_name = "scripted-model"
+    acp_command = ["codex-acp"]
+    ready = rf"{model_name} \w+ ·"
+    dialog = r"Would you like to run the following command\?"
+
+    def set_up(self):
+        # Without the mode, codex-acp lets a reviewing model decide.
+        self.environment |= {"OPENAI_API_KEY": KEY, "INITIAL_AGENT_MODE": "read-only"}
+        self.write(
+            ".codex/config.toml",
+            f"""\
+model = "{self.model_name}"
+model_provider = "scripted"
+approval_policy = "on-request"
+sandbox_mode = "read-only"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+tui.screen_reader_detection_done = true
+tui.animations = false
+tui.show_tooltips = false
+
+[features]
+plugins = false
+apps = false
+daemon_auto_start = false
+daemon_updates = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{self.model.url}/v1"
+wire_api = "responses"
+env_key = "OPENAI_API_KEY"
+
+[projects."{self.project}"]
+trust_level = "trusted"
+""",
+        )
+
+    def headless_command(self, prompt):
+        return ["codex", "exec", "--dangerously-bypass-hook-trust", prompt]
+
+    def terminal_command(self):
+        return ["codex", "--dangerously-bypass-hook-trust"]
+
+    def shell(self, command):
+        reason = {"sandbox_permissions": "require_escalated", "justification": "The script says so."}
+        return "exec_command", {"cmd": command} | reason
+
+    def subagent(self, step):
+        def wait(request):
+            spawned = [item for item in request.body["input"] if item.get("type") == "function_call_output"][
+                -1
+            ]
+            targets = [json.loads(spawned["output"])["agent_id"]]
+            return Call("multi_agent_v1.wait_agent", {"targets": targets, "timeout_ms": 600_000})
+
+        spawn = Call("multi_agent_v1.spawn_agent", {"message": self.script(*step.steps)})
+        return [spawn] if step.background else [spawn, wait]
+
+
+class Gemini(Agent):
+    name = "gemini"
+    model_name = "gemini-2.5-flash"
+    acp_command = ["gemini", "--acp"]
+    ready = r"Type your message"
+    dialog = r"Allow execution of"
+    exit_command = "/quit"
+    pastes = False
+
+    def set_up(self):
+        self.environment |= {"GOOGLE_GEMINI_BASE_URL": self.model.url, "GEMINI_API_KEY": KEY}
+        self.environment |= {"METADATA_SERVER_DETECTION": "none", "GEMINI_CLI_NO_RELAUNCH": "true"}
+        self.environment |= {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "telemetry": {"enabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "model": {"name": self.model_name},
+            "tools": {"useRipgrep": False},
+            "ui": {"showSpinner": False},
+        }
+        self.write(".gemini/settings.json", settings)
+
+    def headless_command(self, prompt):
+        return ["gemini", "-p", prompt]
+
+    def terminal_command(self):
+        return ["gemini"]
+
+    def shell(self, command):
+        return "run_shell_command", {"command": command}
+
+    def subagent(self, step):
+        # Its subagents end with a call, not with words.
+        steps = [
+            Call("complete_task", {"result": {"response": s.text}}) if isinstance(s, Say) else s
+            for s in step.steps
+        ]
+        return [Call("invoke_agent", {"agent_name": "generalist", "prompt": self.script(*steps)})]
+
+
+class OpenCode(Agent):
+    name = "opencode"
+    model_name = "scripted-model"
+    acp_command = ["opencode", "acp"]
+    ready = r"Ask anything"
+    dialog = r"Permission required"
+
+    def set_up(self):
+        off = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE")
+        self.environment |= {f"OPENCODE_DISABLE_{name}": "1" for name in off}
+        self.environment |= {"AWS_EC2_METADATA_DISABLED": "true", "npm_config_offline": "true"}
+        limits = {"cost": {"input": 3, "output": 15}, "limit": {"context": 200_000, "output": 8000}}
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{self.model.url}/v1", "apiKey": KEY},
+            "models": {self.model_name: {"tool_call": True} | limits},
+        }
+        settings = {"autoupdate": False, "share": "disabled", "permission": {"bash": "ask", "edit": "ask"}}
+        settings |= dict.fromkeys(("model", "small_model"), f"scripted/{self.model_name}")
+        settings |= {"enabled_providers": ["scripted"], "provider": {"scripted": provider}}
+        self.write(".config/opencode/opencode.json", settings)
+
+    def headless_command(self, prompt):
+        return ["opencode", "run", prompt]
+
+    def terminal_command(self):
+        return ["opencode"]
+
+    def shell(self, command):
+        return "bash", {"command": command, "description": "Run a command"}
+
+    def subagent(self, step):
+        return [
+            Call(
+                "task",
+                {"description": "Help", "subagent_type": "general", "prompt": self.script(*step.steps)},
+            )
+        ]
+
+
+class Copilot(Agent):
+    name = "copilot"
+    model_name = "scripted-model"
+    acp_command = ["copilot", "--acp"]
+    ready = r"/ commands"
+    dialog = r"Do you want to run this command\?"
+
+    def set_up(self):
+        self.environment |= {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
+        self.environment |= {
+            "COPILOT_PROVIDER_BASE_URL": f"{self.model.url}/v1",
+            "COPILOT_MODEL": self.model_name,
+        }
+        self.environment |= {"COPILOT_CACHE_HOME": str(SHARED_CACHE / "copilot")}
+        self.write(".copilot/config.json", {"trustedFolders": [str(self.project)]})
+
+    def headless_command(self, prompt):
+        return ["copilot", "-p", prompt]
+
+    def terminal_command(self):
+        return ["copilot"]
+
+    def shell(self, command):
+        return "bash", {"command": command, "description": "Run a command"}
+
+    def subagent(self, step):
+        input = {"name": "helper", "description": "Help", "agent_type": "general-purpose"}
+        mode = "background" if step.background else "sync"
+        return [Call("task", input | {"prompt": self.script(*step.steps), "mode": mode})]
+
+
+AGENTS = {agent.name: agent for agent in (ClaudeCode, Codex, Gemini, OpenCode, Copilot)}
