@@ -536,5 +536,6 @@ def test_the_timeline_methods_give_a_goal_rows_and_totals(daemon, publisher):
     totals = {"input_tokens": 1030, "output_tokens": 51, "cache_read_tokens": 200, "usd": 0.3}
     expected = totals | {"goal": "Fix the cart total", "needs": "prompt", "model": "m", "rejected": 0}
     assert expected.items() <= daemon.run("r1").items()
-    shown = daemon.cli("log", "r1").stdout.decode()
-    assert "I will run the tests." in shown and "shell: pytest" in shown and '{"passed":3}' in shown
+    shown = daemon.cli("log", "--run", "r1").stdout.decode()
+    assert "I will run the tests." in shown and "shell: pytest" in shown
+    assert daemon.records(type="relay.tool_result")[0]["event"]["output"] == '{"passed":3}'
