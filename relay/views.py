@@ -8,6 +8,18 @@ from msgspec import Struct, field
 RunState = Literal["running", "waiting", "ended", "lost"]
 
 
+class MessageView(Struct, kw_only=True):
+    """`state` is `waiting`, `delivered` or `unconfirmed`. The message's record has the whole of `text`."""
+
+    seq: int
+    at: str
+    by: str
+    text: str
+    state: str
+    expires_at: str
+    delivered_at: str | None
+
+
 class RunView(Struct, kw_only=True):
     run: str
     labels: dict[str, str]
@@ -44,6 +56,11 @@ class RunView(Struct, kw_only=True):
     # Its turn has ended, whether or not that was dismissed.
     idle: bool = False
     last_said: str = ""
+    takes: list[str] = []
+    # The adapter's word on when its agent reads a message.
+    reads_messages: str = ""
+    # Those that wait and the latest others, oldest first.
+    messages: list[MessageView] = []
 
 
 class DecisionView(Struct, kw_only=True):
@@ -55,6 +72,8 @@ class DecisionView(Struct, kw_only=True):
     how: str
     note: str
     rule: str | None
+    # `decision`, `answer` or `edit`.
+    kind: str = "decision"
 
 
 class SettlementView(Struct, kw_only=True):
@@ -96,6 +115,11 @@ class ApprovalView(Struct, kw_only=True):
     # Whether the request was imported.
     history: bool = False
     caveat: str = ""
+    editable: list[str] = []
+    edited_input: dict[str, Any] | None = None
+    # For a question: each with `text`, `options` and `multiple`, and a list of answers for each.
+    questions: list[dict[str, Any]] | None = None
+    answers: list[list[str]] | None = None
 
 
 class RunPage(Struct):

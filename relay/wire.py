@@ -4,10 +4,10 @@ import hashlib
 import re
 from enum import IntEnum
 from io import BytesIO
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
 DEFAULT_PORT = 8765
@@ -28,6 +28,7 @@ How = Literal["person", "rule", "expired"]
 ErrorCode = Literal["invalid", "not_found", "not_pending", "unavailable"]
 Ref = str | int | float | None
 Remark = Annotated[str, Meta(max_length=NOTE_CHARS_MAX)]
+Number = Annotated[int, Meta(ge=-SEQ_MAX, le=SEQ_MAX)]
 
 
 class Close(IntEnum):
@@ -80,6 +81,39 @@ class Decision(Message):
     note: str
 
 
+class Answered(Message):
+    approval: int
+    id: str
+    stream: str
+    pos: int
+    answers: list[list[str]]
+    by: str
+
+
+class Edited(Message):
+    """Allows the changed call once. It is no `decision`, which an old client would apply to the original."""
+
+    approval: int
+    id: str
+    stream: str
+    pos: int
+    input: dict[str, Any]
+    by: str
+    note: str
+    # The fields that the person set. The others are the relay's copy, which may be masked.
+    changed: list[str]
+
+
+class Told(Message, tag="message"):
+    """A person's words for the agent."""
+
+    seq: int
+    by: str
+    text: str
+    # After this many seconds it is shown as not confirmed, and should not be passed on.
+    expires_in: float | None = None
+
+
 class Abandoned(Message):
     approval: int
     id: str
@@ -90,6 +124,8 @@ class Cancelled(Message, tag="cancel"):
     seq: int
     by: str
     reason: str
+    # The run's next prompt lifts a person's cancel, and no other.
+    how: str = "person"
 
 
 # From the daemon to a viewer.
@@ -120,11 +156,43 @@ class Done(Message):
 
 
 class DecideRequest(Message, tag="decide"):
-    approval: Annotated[int, Meta(ge=-SEQ_MAX, le=SEQ_MAX)]
+    approval: Number
     allow: bool
     scope: Scope = "once"
     note: Remark | None = None
     at: str | None = None
+    ref: Ref = None
+
+
+class AnswerRequest(Message, tag="answer"):
+    approval: Number
+    answers: list[list[Remark]]
+    at: str | None = None
+    ref: Ref = None
+
+
+class EditRequest(Message, tag="edit"):
+    """`input` has only the fields that change."""
+
+    approval: Number
+    input: dict[str, Any]
+    note: Remark | None = None
+    at: str | None = None
+    ref: Ref = None
+
+
+class TellRequest(Message, tag="tell"):
+    run: str
+    text: Remark
+    # Chosen by the sender, so that asking again does not say it twice.
+    key: Annotated[str, Meta(max_length=128)] = ""
+    ref: Ref = None
+
+
+class DismissRequest(Message, tag="dismiss"):
+    run: str
+    # The run's `needs_since` as it was seen, so that a later turn is not dismissed unread.
+    since: str | None = None
     ref: Ref = None
 
 
@@ -151,7 +219,9 @@ class Error(Message):
     by: str | None = None
 
 
-Request = DecideRequest | CancelRequest | EndRequest
+Request = (
+    DecideRequest | AnswerRequest | EditRequest | TellRequest | DismissRequest | CancelRequest | EndRequest
+)
 
 
 class Record(Struct, kw_only=True):
@@ -190,9 +260,12 @@ class RunRecord(Record, kw_only=True):
     kind: str = "run"
     owner: str
     labels: dict[str, str]
+    takes: list[str] | UnsetType = UNSET
 
 
 class DecisionRecord(Record, kw_only=True):
+    """Its kind is `answer` where it has `answers`, and `edit` where it has the call's new `input`."""
+
     kind: str = "decision"
     approval: int
     id: str
@@ -202,6 +275,24 @@ class DecisionRecord(Record, kw_only=True):
     how: str
     note: str
     rule: str | None = None
+    answers: list[list[str]] | UnsetType = UNSET
+    input: dict[str, Any] | UnsetType = UNSET
+    changed: list[str] | UnsetType = UNSET
+
+
+class MessageRecord(Record, kw_only=True):
+    kind: str = "message"
+    by: str
+    text: str
+    expires_at: str
+    key: str = ""
+
+
+class DismissRecord(Record, kw_only=True):
+    """A person has seen that the run's turn ended, and has no prompt for it."""
+
+    kind: str = "dismiss"
+    by: str
 
 
 class CancelRecord(Record, kw_only=True):
@@ -253,9 +344,13 @@ _RECORDS = {
     kind.__name__.removesuffix("Record").lower(): msgspec.json.Decoder(kind)
     for kind in Record.__subclasses__()
 }
+_RECORDS["answer"] = _RECORDS["edit"] = _RECORDS["decision"]
 _MESSAGES = {
     kind.__struct_config__.tag: msgspec.json.Decoder(kind)
-    for kind in (Welcome, Ack, Rejected, Decision, Abandoned, Cancelled, Hello, Gap, Stale, Done, Ok, Error)
+    for kind in (
+        *(Welcome, Ack, Rejected, Decision, Answered, Edited, Told, Abandoned, Cancelled),
+        *(Hello, Gap, Stale, Done, Ok, Error),
+    )
 }
 
 

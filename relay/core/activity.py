@@ -13,9 +13,7 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
     match fact:
         case facts.Prompted():
             run.goal, run.prompted, run.turn_failed = run.goal or fact.text[WORDS], True, False
-            # A person's cancel was for the work at hand. A budget's holds for whatever comes next.
-            if run.cancel and run.cancel.how == "person":
-                run.cancel = None
+            lift_cancel(run)
             resume(run)
         case facts.Said():
             if fact.continues or fact.text.strip():
@@ -37,7 +35,13 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
 
 
 def resume(run: Run) -> None:
-    run.idle_since, run.idle_seq = None, 0
+    run.idle_since, run.idle_seq, run.dismissed = None, 0, False
+
+
+def lift_cancel(run: Run) -> None:
+    """A person's cancel was for the work at hand. A budget's holds for whatever comes next."""
+    if run.cancel and run.cancel.how == "person":
+        run.cancel = None
 
 
 def as_it_went(run: Run, fact: facts.Ended) -> facts.Ended:

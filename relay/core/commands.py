@@ -1,5 +1,7 @@
 """Everything that changes state. A command carries its own time and limits, so any node applies it alike."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from relay.core.ledger import READING
@@ -34,6 +36,7 @@ class Open(Struct, tag=True):
     fences: bool = False
     # If set, the stream is opened only if nobody else has opened it since it had this fence.
     only_after: int | None = None
+    takes: list[str] = []
 
 
 class Place(Struct, array_like=True):
@@ -77,6 +80,26 @@ class Decide(Struct, tag=True):
     rule: str | None = None
     # Tells the request apart from one that had the same number before a restore.
     asked_at: str | None = None
+    # One of these makes an allow an answer, or an edit. `changed` names the fields in which `input` is new.
+    answers: list[list[str]] | None = None
+    input: dict[str, Any] | None = None
+    changed: list[str] = []
+
+
+class Tell(Struct, tag=True):
+    at: str
+    run: str
+    by: str
+    text: str
+    expires_at: str
+    key: str = ""
+
+
+class Dismiss(Struct, tag=True):
+    at: str
+    run: str
+    by: str
+    since: str | None = None
 
 
 class Cancel(Struct, tag=True):
@@ -114,4 +137,4 @@ class Forget(Struct, tag=True):
     first: int
 
 
-Command = Open | Publish | Decide | Cancel | End | Mark | Forget
+Command = Open | Publish | Decide | Tell | Dismiss | Cancel | End | Mark | Forget

@@ -5,12 +5,12 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from relay import wire
-from relay.core import activity, calls, totals
+from relay.core import activity, calls, messages, totals
 from relay.core.activity import WORDS
 from relay.core.approvals import Approvals
 from relay.core.effects import Effects, Outgoing
 from relay.core.entities import Entities
-from relay.core.model import ApprovalState, Run, Stream
+from relay.core.model import ApprovalState, Run, Stream, as_cancelled
 from relay.dialects import facts
 from relay.dialects.base import Event
 from relay.dialects.decoding import event_of
@@ -64,6 +64,7 @@ class Ledger:
         match record:
             case wire.RunRecord():
                 run.owner, run.labels = record.owner, record.labels
+                run.takes = record.takes or run.takes
             case wire.EventRecord():
                 stream, event = self.stream(run, record.stream, record.seq, record.at), event_of(record)
                 run.history = record.history
@@ -81,13 +82,17 @@ class Ledger:
                     self._approvals(run, record.seq, record.at).decide(approval, record)
             case wire.CancelRecord():
                 run.cancel = record
-                message = wire.Cancelled(record.seq, record.by, record.reason)
-                self.effects.outgoing.append(Outgoing(run.id, None, message))
+                self.effects.outgoing.append(Outgoing(run.id, None, as_cancelled(record)))
+            case wire.MessageRecord():
+                messages.add(run, record)
+                self.effects.outgoing.append(
+                    Outgoing(run.id, None, wire.Told(record.seq, record.by, record.text))
+                )
+            case wire.DismissRecord():
+                run.dismissed = run.idle_since is not None
             case wire.EndRecord():
                 self._approvals(run, record.seq, record.at).abandon()
-                activity.end(
-                    run, facts.Ended(record.outcome), record.seq, record.at if run.live else run.last_at
-                )
+                _end(run, facts.Ended(record.outcome), record.seq, record.at if run.live else run.last_at)
             case wire.FenceRecord():
                 self.stream(run, record.stream, record.seq, record.at).fence = record.seq
             case wire.MarkRecord():
@@ -154,11 +159,14 @@ class Ledger:
                 if run.open and not run.history:
                     self._approvals(run, seq, at).abandon(newest_stream=stream.number)
                 if not run.open and run.started_by <= stream.number:
-                    activity.end(run, activity.as_it_went(run, fact) if reading > 1 else fact, seq, at)
+                    _end(run, activity.as_it_went(run, fact) if reading > 1 else fact, seq, at)
             elif type(fact) is facts.Detailed:
                 stream.details, stream.details_pos = self.set_aside(fact.call, seq), pos
             elif type(fact) is facts.Counted:
                 totals.count(run, fact)
+            elif type(fact) is facts.Delivered:
+                if not run.history:
+                    messages.confirm(run, fact.message, at)
             elif isinstance(fact, facts.Activity):
                 if type(fact) is facts.Prompted:
                     run.started_by = max(run.started_by, stream.number)
@@ -183,6 +191,7 @@ class Ledger:
         details = stream.details
         if (
             details
+            and not own.questions
             and (details.task, details.id) == (own.task, own.id)
             and (reading < 2 or stream.details_pos == pos - 1)
         ):
@@ -229,6 +238,11 @@ class Ledger:
         marks[record.key] = record.at
         if len(marks) > MARKS_MAX:
             del marks[next(iter(marks))]
+
+
+def _end(run: Run, fact: facts.Ended, seq: int, at: str) -> None:
+    activity.end(run, fact, seq, at)
+    messages.give_up(run)
 
 
 def facts_of(event: Event, reading: int) -> tuple[Fact, ...]:

@@ -1,14 +1,16 @@
 """Applies commands in order: decides which records each one makes, and what its sender is told."""
 
 from functools import cache
-from operator import attrgetter
+
+from msgspec import UNSET
+from msgspec.structs import asdict
 
 from relay import wire
-from relay.core import calls, commands
+from relay.core import calls, commands, deciding, messages
 from relay.core.approvals import NAME_CHARS_MAX
 from relay.core.commands import Command
 from relay.core.ledger import Ledger, facts_of
-from relay.core.model import Run, Stream
+from relay.core.model import Run, Stream, as_cancelled
 from relay.dialects.base import Event
 from relay.dialects.decoding import NotAnEvent, decode_lines
 from relay.dialects.facts import Asked
@@ -36,7 +38,6 @@ _PLAIN_HEADINGS: dict[type, bytes] = {
     for kind in EVENTS
     if (kind.facts, kind.facts_as_released) == (Event.facts, Event.facts_as_released)
 }
-_substance = attrgetter("by", "how", "allow", "scope")
 
 
 class Machine(Ledger):
@@ -56,6 +57,10 @@ class Machine(Ledger):
         if not (run := self.entities.run(command.run)):
             return [Error("not_found", f"there is no run {command.run[:128]}")]
         match command:
+            case commands.Tell():
+                return [self._tell(run, command)]
+            case commands.Dismiss():
+                return [self._dismiss(run, command)]
             case commands.Cancel():
                 return [self._cancel(run, command)]
             case commands.End():
@@ -92,7 +97,7 @@ class Machine(Ledger):
         if refusal := self.refusal(command):
             return [refusal]
         known = self.entities.run(command.run) is not None
-        run = self._declare(command.at, command.run, command.owner, command.labels)
+        run = self._declare(command.at, command.run, command.owner, command.labels, command.takes)
         # A run's very first connection has no earlier one to fence.
         if command.fences and known:
             self._write(wire.FenceRecord(seq=self.head + 1, at=command.at, run=run.id, stream=command.stream))
@@ -107,16 +112,18 @@ class Machine(Ledger):
         if cancel := run.cancel:
             began = stream.began_at if stream.pos else command.at
             if run.prompted or to_seconds(began) - to_seconds(cancel.at) <= CANCEL_REACH_SECONDS:
-                replies.append(wire.Cancelled(cancel.seq, cancel.by, cancel.reason))
+                replies.append(as_cancelled(cancel))
         return replies + [wire.Rejected(pos, reason or "see its record") for pos, reason in stream.rejections]
 
-    def _declare(self, at: str, id: str, owner: str, labels: dict[str, str]) -> Run:
+    def _declare(self, at: str, id: str, owner: str, labels: dict[str, str], takes: list[str]) -> Run:
         run = self.entities.run(id)
-        if run and run.owner and labels.items() <= run.labels.items():
+        if run and run.owner and labels.items() <= run.labels.items() and set(takes) <= set(run.takes):
             return run
         if run:
             owner, labels = run.owner or owner, run.labels | labels
-        self._write(wire.RunRecord(seq=self.head + 1, at=at, run=id, owner=owner, labels=labels))
+        self._write(
+            wire.RunRecord(seq=self.head + 1, at=at, run=id, owner=owner, labels=labels, takes=takes or UNSET)
+        )
         return self.entities.runs[id]
 
     def _publish(self, command: commands.Publish) -> list[Message]:
@@ -127,7 +134,7 @@ class Machine(Ledger):
         run = self.entities.run(command.run)
         if command.run_seq and (run is None or run.number != command.run_seq):
             return [Error("unavailable", "retention has forgotten this run: connect again")]
-        run = run or self._declare(at, command.run, command.owner, {})
+        run = run or self._declare(at, command.run, command.owner, {}, [])
         run.history, usage, first = history, run.usage, self.head + 1
         stream = self.stream(run, command.stream, first, at)
         origin = '"history":true,"stream"' if history else '"stream"'
@@ -200,35 +207,25 @@ class Machine(Ledger):
         return wire.Rejected(pos, reason)
 
     def _decide(self, command: commands.Decide) -> Message:
-        number = command.approval
-        approval = self.entities.approval(number)
-        if not approval or approval.granted or command.asked_at not in (None, approval.at):
-            return Error("not_found", f"there is no approval {number}")
-        if made := approval.decision:
-            if _substance(made) == _substance(command):
-                return Ok(made.seq)
-            verdict = "allowed" if made.allow else "denied"
-            return Error("not_pending", f"approval {number} was already {verdict} by {made.by}", by=made.by)
-        if word := approval.settlement:
-            who = f"the harness ({word.by[:128]})" if word.by else "the harness"
-            return Error("not_pending", f"approval {number} was already settled in {who}")
-        if not approval.open:
-            return Error("not_pending", f"approval {number} was abandoned: nothing waits for it")
-        return self._write(
-            wire.DecisionRecord(
-                seq=self.head + 1,
-                at=command.at,
-                run=approval.run,
-                approval=number,
-                id=approval.call.id,
-                allow=command.allow,
-                scope=command.scope,
-                by=command.by,
-                how=command.how,
-                note=command.note,
-                rule=command.rule,
-            )
+        outcome = deciding.decide(self.entities.approval(command.approval), command, self.head + 1)
+        return self._write(outcome) if isinstance(outcome, wire.Record) else outcome
+
+    def _tell(self, run: Run, command: commands.Tell) -> Message:
+        for earlier in run.messages:
+            if command.key and (earlier.key, earlier.by) == (command.key, command.by):
+                return Ok(earlier.seq)
+        return messages.refusal(run, command.text, command.at) or self._write(
+            wire.MessageRecord(seq=self.head + 1, **asdict(command))
         )
+
+    def _dismiss(self, run: Run, command: commands.Dismiss) -> Message:
+        if not run.idle_since:
+            return Error("not_pending", f"run {run.id} does not wait for a prompt")
+        if command.since not in (None, run.idle_since):
+            return Error("not_pending", f"run {run.id} has spoken since")
+        if run.dismissed:
+            return Ok(run.last_seq)
+        return self._write(wire.DismissRecord(seq=self.head + 1, at=command.at, run=run.id, by=command.by))
 
     def _cancel(self, run: Run, command: commands.Cancel) -> Message:
         if run.ended:

@@ -2,11 +2,11 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from relay.core.usage import NOTHING, Meter
 from relay.dialects.facts import Asked, Settled, Usage
-from relay.wire import Abandoned, CancelRecord, Decision, DecisionRecord
+from relay.wire import Abandoned, Answered, Cancelled, CancelRecord, Decision, DecisionRecord, Edited
 
 
 class ApprovalState(StrEnum):
@@ -46,12 +46,15 @@ class Approval(Struct, omit_defaults=True):
     def granted(self) -> bool:
         return self.settlement is not None and self.settlement.granted and not self.pos
 
-    def as_decision(self) -> Decision:
+    def as_decision(self) -> Decision | Answered | Edited:
         made = self.decision
         assert made is not None
-        return Decision(
-            self.number, made.id, self.stream, self.pos, made.allow, made.scope, made.by, made.how, made.note
-        )
+        request = (self.number, made.id, self.stream, self.pos)
+        if made.answers is not UNSET:
+            return Answered(*request, made.answers, made.by)
+        if made.input is not UNSET:
+            return Edited(*request, made.input, made.by, made.note, made.changed or [])
+        return Decision(*request, made.allow, made.scope, made.by, made.how, made.note)
 
 
 class Unanswered(Struct, array_like=True):
@@ -90,6 +93,29 @@ class Stream(Struct, omit_defaults=True):
     grant: int | None = None
 
 
+class MessageState(StrEnum):
+    WAITING = "waiting"
+    DELIVERED = "delivered"
+    UNCONFIRMED = "unconfirmed"
+
+
+class RunMessage(Struct, omit_defaults=True):
+    """A person's words for a run. Once it no longer waits, only the start of `text` is kept here."""
+
+    seq: int
+    at: str
+    by: str
+    text: str
+    expires_at: str
+    key: str = ""
+    state: MessageState = MessageState.WAITING
+    delivered_at: str | None = None
+
+    def state_at(self, now: str) -> MessageState:
+        late = self.state is MessageState.WAITING and now >= self.expires_at
+        return MessageState.UNCONFIRMED if late else self.state
+
+
 class Run(Struct, omit_defaults=True):
     """`number` is the seq of its first record."""
 
@@ -107,6 +133,7 @@ class Run(Struct, omit_defaults=True):
     # When its turn ended, until it is at work again, and the seq of that record.
     idle_since: str | None = None
     idle_seq: int = 0
+    dismissed: bool = False
     turn_failed: bool = False
     # Its harness reports prompts, so a cancel can hold until the next one.
     prompted: bool = False
@@ -119,7 +146,10 @@ class Run(Struct, omit_defaults=True):
     resting: bool = False
     # Its adapter stays connected for as long as the agent lives, whatever the harness's habits.
     stays: bool = False
+    takes: list[str] = []
     reads_messages: str = ""
+    # Those that wait and the latest others, oldest first.
+    messages: list[RunMessage] = []
     # The number of the newest stream that said that the run started.
     started_by: int = 0
     ended_at: str | None = None
@@ -149,6 +179,10 @@ class Run(Struct, omit_defaults=True):
     def can_be_lost(self) -> bool:
         """Whether being silent and disconnected would mean that something is wrong."""
         return self.stays or not self.resting
+
+
+def as_cancelled(cancel: CancelRecord) -> Cancelled:
+    return Cancelled(cancel.seq, cancel.by, cancel.reason, cancel.how)
 
 
 # Each has a table in `relay.journal.tables`.

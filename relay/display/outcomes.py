@@ -10,6 +10,7 @@ from relay.wire import DecisionRecord
 Tone = Literal["good", "bad", "warn", "plain"]
 
 _VERDICTS = {True: "allowed", False: "denied", None: "closed"}
+_ALLOWS = {"answer": "answered", "edit": "edited and allowed"}
 _TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "plain"}
 
 
@@ -41,7 +42,8 @@ def source_of(how: str, by: str, rule: str | None = None) -> str:
 
 def of_decision(made: DecisionRecord | DecisionView) -> Verdict:
     scope = f"for this {made.scope}" if made.allow and made.scope != "once" else ""
-    return Verdict(_VERDICTS[made.allow], _TONES[made.allow], scope, source_of(made.how, made.by, made.rule))
+    word = _ALLOWS.get(made.kind, _VERDICTS[made.allow])
+    return Verdict(word, _TONES[made.allow], scope, source_of(made.how, made.by, made.rule))
 
 
 def verdict(approval: ApprovalView) -> Verdict:

@@ -9,7 +9,15 @@ def describe_own(record: wire.Record) -> tuple[str, Entry]:
     """A summary of a record that the relay wrote itself, and its place in a timeline."""
     match record:
         case wire.DecisionRecord():
-            return str(outcomes.of_decision(record)), Entry("approval", record.note, ok=record.allow)
+            lines = [", ".join(chosen) for chosen in record.answers or ()] or [record.note]
+            entry = Entry("approval", "\n".join(lines), ok=record.allow, arguments=record.input or {})
+            return str(outcomes.of_decision(record)), entry
+        case wire.MessageRecord():
+            return f"message from {record.by}: {record.text}", Entry(
+                "prompt", record.text, f"message-{record.seq}"
+            )
+        case wire.DismissRecord():
+            return f"dismissed by {record.by}", Entry("note", minor=True)
         case wire.RejectedRecord():
             return f"line {record.pos} was rejected: {record.reason}", Entry("note", record.line, ok=False)
         case wire.RunRecord():

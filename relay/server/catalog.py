@@ -3,17 +3,27 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from relay.core.model import Approval, Run
+from relay import units
+from relay.core.model import Approval, Run, RunMessage
 from relay.dialects.facts import Asked
 from relay.server.policy import Policy
 from relay.server.settings import Settings
 from relay.server.state.queries import Queries, RunKey
 from relay.text import one_line
-from relay.views import ApprovalPage, ApprovalView, DecisionView, RunPage, RunView, SettlementView
+from relay.views import (
+    ApprovalPage,
+    ApprovalView,
+    DecisionView,
+    MessageView,
+    RunPage,
+    RunView,
+    SettlementView,
+)
 
 # A page ends early once its rows take this much. A single larger row is a page of its own.
 PAGE_BYTES = 16 << 20
@@ -28,6 +38,8 @@ class RunQuery:
     labels: dict[str, str] = field(default_factory=dict)
     # Looked for in the id, the goal and the labels, in any case.
     search: str = ""
+    # What a run needs, or `any`.
+    needs: str | None = None
 
     def matches(self, run: Run) -> bool:
         if not self.labels.items() <= run.labels.items():
@@ -59,7 +71,7 @@ class Catalog:
         """What the run waits for from a person, and since when."""
         if oldest := self._queries.oldest_pending(run):
             return "answer" if oldest.call.questions else "decision", oldest.at
-        if run.idle_since and self.state_of(run) == "running":
+        if run.idle_since and not run.dismissed and self.state_of(run) == "running":
             return "prompt", run.idle_since
         return None, None
 
@@ -93,6 +105,9 @@ class Catalog:
             needs_since=needs_since,
             idle=run.idle_since is not None,
             last_said=run.last_said,
+            takes=run.takes,
+            reads_messages=one_line(run.reads_messages),
+            messages=[_view_message(message, units.now()) for message in run.messages],
         )
 
     def view_approval(self, approval: Approval) -> ApprovalView:
@@ -130,6 +145,10 @@ class Catalog:
             owner=run.owner if run else "",
             history=approval.history,
             caveat=call.caveat,
+            editable=call.editable,
+            edited_input=made.input or None if made else None,
+            questions=_questions(call),
+            answers=made.answers or None if made else None,
         )
 
     async def run(self, id: str) -> RunView | None:
@@ -150,15 +169,24 @@ class Catalog:
     async def whole(self, listed: list[Listed]) -> list[ApprovalView]:
         calls = await self._queries.whole_calls([call for _, call in listed])
         return [
-            replace(view, reason=call.reason, input=call.input, scopes=call.scopes, cut=call.cut)
+            replace(
+                view,
+                reason=call.reason,
+                input=call.input,
+                scopes=call.scopes,
+                cut=call.cut,
+                questions=_questions(call),
+            )
             for (view, _), call in zip(listed, calls, strict=True)
         ]
 
     async def runs(self, query: RunQuery, before: RunKey, limit: int) -> RunPage:
         def wanted(run: Run) -> bool:
+            if query.needs and (not (needs := self.needs(run)[0]) or query.needs not in ("any", needs)):
+                return False
             return query.matches(run) and (query.state is None or query.state == self.state_of(run))
 
-        needles = query.needles() if query.state in (None, "ended") else None
+        needles = query.needles() if query.state in (None, "ended") and not query.needs else None
         head, found = await self._queries.runs(wanted, self.view_run, before, limit, needles)
         keys = sorted(found, reverse=True)
         count = _fitting(_weigh_labels(found[key].labels) for key in keys[:limit])
@@ -166,21 +194,48 @@ class Catalog:
         return RunPage(head, [found[key] for key in keys[:count]], cursor)
 
     async def approvals(
-        self, state: str | None, run: str | None, grants: bool, before: int, limit: int
+        self,
+        state: str | None,
+        run: str | None,
+        grants: bool,
+        before: int,
+        limit: int,
+        questions: bool = True,
     ) -> ApprovalPage:
-        head, listed, cursor = await self.list_approvals(state, run, grants, before, limit)
+        head, listed, cursor = await self.list_approvals(state, run, grants, before, limit, questions)
         return ApprovalPage(head, await self.whole(listed), cursor)
 
     async def list_approvals(
-        self, state: str | None, run: str | None, grants: bool, before: int, limit: int
+        self,
+        state: str | None,
+        run: str | None,
+        grants: bool,
+        before: int,
+        limit: int,
+        questions: bool = True,
     ) -> tuple[int, list[Listed], str | None]:
         """The head, one page, and its cursor. Nothing is read from the journal."""
         head, found = await self._queries.approvals(
-            lambda approval: (self.view_approval(approval), approval.call), state, run, grants, before, limit
+            lambda approval: (self.view_approval(approval), approval.call),
+            state,
+            run,
+            grants,
+            before,
+            limit,
+            questions,
         )
         listed = [found[number] for number in sorted(found, reverse=True)]
         count = _fitting(call.stored_bytes + _weigh_labels(view.labels) for view, call in listed[:limit])
         return head, listed[:count], str(listed[count - 1][0].approval) if len(listed) > count else None
+
+
+def _questions(call: Asked) -> list[dict[str, Any]] | None:
+    return call.input.get("questions", []) if call.questions else None
+
+
+def _view_message(message: RunMessage, now: str) -> MessageView:
+    view = msgspec.convert(message, MessageView, from_attributes=True)
+    return replace(view, text=one_line(message.text), state=message.state_at(now).value)
 
 
 def _weigh_labels(labels: dict[str, str]) -> int:

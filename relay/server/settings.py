@@ -58,6 +58,9 @@ class Settings(PolicySettings, kw_only=True, forbid_unknown_fields=True):
     retain_age: Annotated[Duration | None, _about("Remove segments older than this.")] = None
     lost_after: Annotated[Duration, _about("A disconnected run this silent is lost.")] = Duration(300)
     abandon_after: Annotated[Duration, _about("End a run that stays lost this long.")] = Duration(86400)
+    message_timeout: Annotated[Duration, _about("Give up a message that a run has not read.")] = Duration(
+        3600
+    )
     ping_interval: Annotated[Duration, _about("How often connections are pinged.")] = Duration(20)
     max_frame_size: Annotated[Size, _about("The largest frame from a publisher.")] = Size(FRAME_BYTES_MAX)
     max_nesting: Annotated[int, _about("The deepest nesting in a line.", ge=8, le=400)] = NESTING_MAX

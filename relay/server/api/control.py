@@ -1,5 +1,8 @@
-"""`/v1/control`: decide, cancel and end."""
+"""`/v1/control`: what a person does to an approval or a run."""
 
+import asyncio
+import time
+from collections import deque
 from functools import partial
 from itertools import chain
 
@@ -9,10 +12,13 @@ from relay import units, wire
 from relay.core import commands
 from relay.library_internals import problem_in
 from relay.server.api.request import Request
+from relay.server.state.hub import Unavailable
 from relay.wire import Message
 
 FRAME_BYTES_MAX = 1 << 20
 UNANSWERED_MAX = 1000
+# An edited call stays in memory and in the index, whole.
+EDITED_BYTES_MAX = 1 << 20
 
 
 class _Referenced(msgspec.Struct):
@@ -36,7 +42,11 @@ class Decider:
         self._hub = request.services.hub
         self._connection = request.connection
         self._by = request.caller.name
+        self._request = request
         self._unanswered = 0
+        # An edit must read its call first. Requests wait behind it, so that they take effect in order.
+        self._queue: deque[wire.Request] = deque()
+        self._editing: asyncio.Task[None] | None = None
 
     def received(self, messages: list[bytes]) -> None:
         frames = list(map(wire.split_lines, messages))
@@ -51,7 +61,8 @@ class Decider:
                 reason = str(problem_in(error))[:300]
                 self._answer(_ref_of(line), [wire.Error("invalid", reason)])
             else:
-                self._hub.submit(self._command(request), partial(self._answer, request.ref))
+                self._queue.append(request)
+        self._submit_queued()
         self.writable()
 
     def writable(self) -> None:
@@ -60,15 +71,62 @@ class Decider:
     def closed(self) -> None:
         pass
 
+    def _submit_queued(self) -> None:
+        while self._queue and not self._editing:
+            request = self._queue.popleft()
+            if isinstance(request, wire.EditRequest):
+                self._editing = asyncio.create_task(self._submit_edit(request))
+            else:
+                self._hub.submit(self._command(request), partial(self._answer, request.ref))
+
+    async def _submit_edit(self, request: wire.EditRequest) -> None:
+        try:
+            edit = await self._edit(request)
+        except Unavailable as error:
+            edit = wire.Error("unavailable", str(error))
+        finally:
+            self._editing = None
+        if isinstance(edit, wire.Error):
+            self._answer(request.ref, [edit])
+        else:
+            self._hub.submit(edit, partial(self._answer, request.ref))
+        self._submit_queued()
+
+    async def _edit(self, request: wire.EditRequest) -> commands.Decide | wire.Error:
+        number, queries = request.approval, self._request.queries
+        await self._hub.order.catch_up()
+        approval = await queries.durably(lambda: queries.approval(number))
+        if not approval or request.at not in (None, approval.at):
+            return wire.Error("not_found", f"there is no approval {number}")
+        (call,) = await queries.whole_calls([approval.call])
+        edited = msgspec.structs.replace(call, input=call.input | request.input)
+        if call.cut or len(msgspec.json.encode(edited.input)) > EDITED_BYTES_MAX:
+            return wire.Error("invalid", f"approval {number} cannot be edited: its call is cut, or too large")
+        if approval.state == "pending" and (rule := self._request.services.policy.denies(approval, edited)):
+            return wire.Error("invalid", f"the rule {rule} denies the edited call")
+        edit = commands.Decide(
+            units.now(), number, True, self._by, note=request.note or "", asked_at=approval.at
+        )
+        edit.input, edit.changed = edited.input, list(request.input)
+        return edit
+
     def _command(self, request: wire.Request) -> commands.Command:
         at, by = units.now(), self._by
         match request:
+            case wire.AnswerRequest(approval, answers, asked_at):
+                return commands.Decide(at, approval, True, by, asked_at=asked_at, answers=answers)
+            case wire.TellRequest(run, text, key):
+                expires_at = units.to_instant(time.time() + self._request.services.settings.message_timeout)
+                return commands.Tell(at, run, by, text, expires_at, key)
+            case wire.DismissRequest(run, since):
+                return commands.Dismiss(at, run, by, since)
             case wire.DecideRequest(approval, allow, scope, note, asked_at):
                 return commands.Decide(at, approval, allow, by, scope, note=note or "", asked_at=asked_at)
             case wire.CancelRequest(run, reason):
                 return commands.Cancel(at, run, by, reason or "")
             case wire.EndRequest(run):
                 return commands.End(at, run, by)
+        raise TypeError(request)
 
     def _answer(self, ref: wire.Ref, replies: list[Message]) -> None:
         self._unanswered -= 1

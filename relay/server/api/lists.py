@@ -15,6 +15,7 @@ from relay.views import ApprovalView, RunView
 
 PAGE_DEFAULT = 100
 PAGE_MAX = 1000
+NEEDS = ("any", "decision", "answer", "prompt")
 
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -42,7 +43,9 @@ async def list_runs(request: Request) -> Response:
         if not (number.isascii() and number.isdigit() and len(number) < 19):
             raise Refusal(HTTPStatus.BAD_REQUEST, "cursor must be one that an earlier page gave")
         before = (started_at, int(number))
-    query = RunQuery(request.query.get("state"), request.labels(), request.query.get("search", ""))
+    if (needs := request.query.get("needs")) not in (None, *NEEDS):
+        raise Refusal(HTTPStatus.BAD_REQUEST, f"needs must be one of {', '.join(NEEDS)}")
+    query = RunQuery(request.query.get("state"), request.labels(), request.query.get("search", ""), needs)
     return json_response(await request.catalog.runs(query, before, _limit(request)))
 
 
@@ -61,7 +64,11 @@ async def find_run(request: Request) -> RunView:
 async def list_approvals(request: Request) -> Response:
     state, run, grants = request.query.get("state"), request.query.get("run"), request.flag("grants")
     before = request.number("cursor", wire.SEQ_MAX)
-    return json_response(await request.catalog.approvals(state, run, grants, before, _limit(request)))
+    # Only when asked for: an older client would offer to allow them.
+    questions = request.flag("questions")
+    return json_response(
+        await request.catalog.approvals(state, run, grants, before, _limit(request), questions)
+    )
 
 
 @_up_to_date

@@ -1,4 +1,4 @@
-"""`/v1/publish`: lines in; acks, decisions and cancels out."""
+"""`/v1/publish`: lines in; acks, decisions, messages and cancels out."""
 
 import asyncio
 import re
@@ -9,7 +9,7 @@ from http import HTTPStatus
 import msgspec
 
 from relay import units, wire
-from relay.core import commands
+from relay.core import commands, messages
 from relay.dialects.table import DIALECTS, unknown_dialect
 from relay.server.api.request import Request
 from relay.server.net.request import Refusal
@@ -41,6 +41,9 @@ def serve(request: Request) -> None:
         raise Refusal(HTTPStatus.BAD_REQUEST, unknown_dialect(dialect))
     history, trusted = request.flag("history"), caller.role is None
     opening = commands.Open(units.now(), run, stream, caller.name, labels, trusted, settings.max_labels)
+    # What a later version offers is passed over, so that its clients still connect.
+    if messages.TAKES in request.query.get("takes", "").split(",") and not history:
+        opening.takes = [messages.TAKES]
     if hub.may_lag:
         raise Unavailable(hub.trouble)  # Refused outright, a client or proxy moves on to the next node.
     if hub.trouble is None and (refusal := request.queries.refusal(opening)):
@@ -69,6 +72,8 @@ class PublishEndpoint:
         self._opening = opening
         self._history = history
         self._dialect = dialect
+        self.takes_messages = bool(opening.takes)
+        self._last_handed = 0
         # From the welcome, and 0 until then.
         self._run_seq = 0
         # What was read but not yet submitted. While any is left the socket is not read, which bounds it.
@@ -142,10 +147,24 @@ class PublishEndpoint:
             self._take_turn()
 
     def tell(self, message: Message) -> None:
+        if isinstance(message, wire.Told):
+            self.hand_messages()
         # Until the welcome, nothing: it is followed by all that is owed.
-        if self._run_seq:
+        elif self._run_seq:
             self._outbox.append(wire.encode(message))
             self._flush_soon()
+
+    def hand_messages(self) -> None:
+        """Send the messages that this connection has not had, if it is the one that takes them now."""
+        run, now = self._opening.run, units.now()
+        if not (self._run_seq and self._queries.loaded and self._hub.presence.message_taker(run) is self):
+            return
+        for message in self._queries.waiting_messages(run, now):
+            if message.seq > self._last_handed:
+                self._last_handed = message.seq
+                seconds = round(units.to_seconds(message.expires_at) - units.to_seconds(now), 3)
+                self._outbox.append(wire.encode(wire.Told(message.seq, message.by, message.text, seconds)))
+        self._flush()
 
     def writable(self) -> None:
         self._flush()
@@ -250,6 +269,7 @@ class PublishEndpoint:
             self._connection.send(wire.encode(replies.pop(0)))
         self._replied(replies)
         if self._run_seq:
+            self.hand_messages()
             asyncio.get_running_loop().call_soon(self._take_turn)
 
     def _replied(self, replies: list[Message]) -> None:

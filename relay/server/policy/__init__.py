@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from relay.core import budgets
 from relay.core.matching import listed
 from relay.core.model import Approval, Run
+from relay.dialects.facts import Asked
 from relay.server.notify.notifier import Notifier
 from relay.server.policy.enforcer import Enforcer
 from relay.server.settings import Settings
@@ -61,6 +62,11 @@ class Policy:
     def deadline(self, approval: Approval) -> str | None:
         seconds = self._enforcer.deadline(approval)
         return None if seconds is None else self._hub.clock.as_instant(seconds)
+
+    def denies(self, approval: Approval, call: Asked) -> str | None:
+        """The rule that would deny this call in that request's place."""
+        ruling = self._enforcer.judge(approval, call)
+        return ruling.rule if ruling.action == "deny" else None
 
     def cost(self, run: Run) -> float | None:
         return self._accounts.cost(run)

@@ -11,7 +11,7 @@ from relay.core.commands import Command
 from relay.core.machine import CANCEL_REACH_SECONDS
 from relay.core.model import Approval, ApprovalState, Run
 from relay.core.rules import Rule, Ruling, judge
-from relay.dialects.facts import Asked
+from relay.dialects.facts import PLAN, Asked
 from relay.server.state.hub import Hub
 from relay.server.state.leader_loop import lately, refused
 from relay.server.state.queries import Queries
@@ -51,12 +51,12 @@ class Enforcer:
             or (not known and self._must_read(approval))
         ):
             return None
-        expires_at = self._expiry(approval, known or self._judge(approval, approval.call))
+        expires_at = self._expiry(approval, known or self.judge(approval, approval.call))
         return None if expires_at == math.inf else expires_at
 
     def asked(self, approval: Approval, call: Asked | None) -> None:
         if call and self._hub.leading and approval.state is ApprovalState.PENDING:
-            self._act(approval, self._judge(approval, call))
+            self._act(approval, self.judge(approval, call))
 
     def changed(self, runs: Iterable[str]) -> None:
         if self._changed is not None and self._hub.leading:
@@ -99,7 +99,7 @@ class Enforcer:
             if not self._hub.leading or generation != self._hub.generation:
                 return
             if approval.state is ApprovalState.PENDING:
-                self._act(approval, self._judge(approval, call))
+                self._act(approval, self.judge(approval, call))
 
     def _must_read(self, approval: Approval) -> bool:
         return bool(self._rules and approval.call.stored)
@@ -114,10 +114,12 @@ class Enforcer:
         else:
             self._decide(approval, ruling.action == "allow", "rule", ruling.note, ruling.rule)
 
-    def _judge(self, approval: Approval, call: Asked) -> Ruling:
+    def judge(self, approval: Approval, call: Asked) -> Ruling:
         run = self._queries.run(approval.run)
-        ruling = judge(self._rules, call, run.owner, run.labels) if run else Ruling()
-        if run and ruling.action == "allow" and (run.cancel or self._accounts.excesses(run)):
+        if not run or call.questions:
+            return Ruling()
+        ruling = judge(self._rules, call, run.owner, run.labels)
+        if ruling.action == "allow" and (call.category == PLAN or run.cancel or self._accounts.excesses(run)):
             return Ruling()
         return ruling
 

@@ -12,6 +12,9 @@ from relay.wire import Message
 class Publisher(Protocol):
     """A publisher's connection, as the hub sees it."""
 
+    takes_messages: bool
+
+    def hand_messages(self) -> None: ...
     def tell(self, message: Message) -> None: ...
     def close(self, code: int, reason: str) -> None: ...
 
@@ -26,6 +29,8 @@ class Presence:
         """Returns the connection that this one replaces."""
         streams = self.streams.setdefault(run, {})
         replaced, streams[stream] = streams.get(stream), publisher
+        if replaced and replaced.takes_messages and (heir := self.message_taker(run)):
+            heir.hand_messages()
         return replaced
 
     def leave(self, run: str, stream: str, publisher: Publisher) -> None:
@@ -35,6 +40,12 @@ class Presence:
             if not streams:
                 del self.streams[run]
                 self.left_at[run] = time.monotonic()
+            elif publisher.takes_messages and (heir := self.message_taker(run)):
+                heir.hand_messages()
+
+    def message_taker(self, run: str) -> Publisher | None:
+        """Of the streams that take messages, the one that has been connected for longest."""
+        return next((one for one in self.streams.get(run, {}).values() if one.takes_messages), None)
 
     def publishers(self, run: str, stream: str | None = None) -> list[Publisher]:
         streams = self.streams.get(run, {})

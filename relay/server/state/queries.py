@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from relay import wire
-from relay.core import calls, commands
+from relay.core import calls, commands, messages
 from relay.core.entities import Entities
 from relay.core.matching import fits
-from relay.core.model import Approval, ApprovalState, Run
+from relay.core.model import Approval, ApprovalState, Run, RunMessage
 from relay.dialects.facts import Asked
 from relay.server.state import record_search
 from relay.server.state.hub import Hub, Unavailable
@@ -102,6 +102,11 @@ class Queries:
         waiting = self._entities.open_in(run)
         return next(iter((waiting.pending_calls or waiting.pending_questions).values()), None)
 
+    def waiting_messages(self, id: str, now: str) -> list[RunMessage]:
+        """Those that are durable, oldest first."""
+        run = self.run(id)
+        return [one for one in messages.waiting(run, now) if one.seq <= self._hub.head] if run else []
+
     def pending_count(self, run: Run) -> int:
         open = self._entities.open_in(run)
         return open.count - open.decided_count
@@ -175,9 +180,13 @@ class Queries:
         grants: bool,
         before: int,
         limit: int,
+        questions: bool = True,
     ) -> tuple[int, dict[int, Row]]:
         """The durable head, and the views of the newest approvals: more than `limit` if there are more."""
         store = self._hub.store
+
+        def listed(approval: Approval) -> bool:
+            return (questions or not approval.call.questions) and self._has_approval(approval)
 
         def look() -> tuple[int, set[int], dict[int, Row]]:
             held = self._entities.approvals
@@ -185,7 +194,7 @@ class Queries:
                 number
                 for number, approval in held.items()
                 if number < before and state in (None, approval.state) and run in (None, approval.run)
-                if (grants or not approval.granted) and self._has_approval(approval)
+                if (grants or not approval.granted) and listed(approval)
             ]
             return self.applied, set(held), {n: view(held[n]) for n in sorted(numbers)[-limit - 1 :]}
 
@@ -193,7 +202,7 @@ class Queries:
         if state in (None, "settled", "abandoned"):
             archived = await self._page_through(
                 lambda number: store.index.closed_approvals(number, run, state, grants, limit + 1),
-                lambda approval: approval.number not in in_memory and self._has_approval(approval),
+                lambda approval: approval.number not in in_memory and listed(approval),
                 lambda approval: approval.number,
                 before,
                 limit,
