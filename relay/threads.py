@@ -7,7 +7,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -30,3 +30,10 @@ def in_thread(
     except RuntimeError:
         run(instead or work)
     return asyncio.wrap_future(done)
+
+
+def uncancellable() -> Future[Any]:
+    """A future that several may wait for, and that none can cancel for the others."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from relay.client.api import approvals, cancel, decide, end, runs
+    from relay.client.api import answer, approvals, cancel, decide, dismiss, edit, end, runs, tell
     from relay.client.errors import Refused, RelayError, Unreachable
     from relay.client.publisher import AsyncPublisher, Publisher
     from relay.client.requests import Answer
@@ -22,11 +22,15 @@ __all__ = [
     "RelayError",
     "Remainder",
     "Unreachable",
+    "answer",
     "approvals",
     "cancel",
     "decide",
+    "dismiss",
+    "edit",
     "end",
     "runs",
+    "tell",
     "watch",
 ]
 

@@ -1,13 +1,13 @@
-"""Lists runs and approvals, and decides, cancels and ends."""
+"""Lists runs and approvals, and does to them what a person does."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from websockets.exceptions import ConnectionClosed
 
 from relay import wire
-from relay.client import transport
+from relay.client import naming, transport
 from relay.client.address import Address
 from relay.client.errors import Refused, Unreachable
 from relay.text import one_line
@@ -19,17 +19,26 @@ Url = str | Address | None
 
 
 def runs(
-    url: Url = None, *, state: str | None = None, labels: Mapping[str, str] | None = None
+    url: Url = None,
+    *,
+    state: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    needs: str | None = None,
 ) -> Iterator[RunView]:
     """Newest first, fetched page by page as they are needed."""
-    query = _query(state=state) | {f"label.{key}": value for key, value in (labels or {}).items()}
+    query = _query(state=state, needs=needs) | {
+        f"label.{key}": value for key, value in (labels or {}).items()
+    }
     for page in pages(Address.parse(url), "/v1/runs", query, RunPage):
         yield from page.runs
 
 
-def approvals(url: Url = None, *, state: str | None = None, run: str | None = None) -> Iterator[ApprovalView]:
+def approvals(
+    url: Url = None, *, state: str | None = None, run: str | None = None, questions: bool = False
+) -> Iterator[ApprovalView]:
     """Newest first, fetched page by page as they are needed."""
-    for page in pages(Address.parse(url), "/v1/approvals", _query(state=state, run=run), ApprovalPage):
+    query = _query(state=state, run=run, questions="1" if questions else None)
+    for page in pages(Address.parse(url), "/v1/approvals", query, ApprovalPage):
         yield from page.approvals
 
 
@@ -53,6 +62,32 @@ async def decide(
 ) -> int:
     """Returns the decision's seq once it is durable. Raises `Refused` if another came first."""
     return await _request(url, wire.DecideRequest(approval, allow, scope, note, at))
+
+
+async def answer(
+    approval: int, answers: Sequence[str | Sequence[str]], *, at: str | None = None, url: Url = None
+) -> int:
+    """Answer a question. Give a text, or several, for each of its `questions`."""
+    given = [answers] if isinstance(answers, str) else answers
+    lists = [[one] if isinstance(one, str) else list(one) for one in given]
+    return await _request(url, wire.AnswerRequest(approval, lists, at))
+
+
+async def edit(
+    approval: int, changes: Mapping[str, Any], *, note: str = "", at: str | None = None, url: Url = None
+) -> int:
+    """Allow a call once, with these of its `editable` fields replaced."""
+    return await _request(url, wire.EditRequest(approval, dict(changes), note, at))
+
+
+async def tell(run: str, text: str, *, url: Url = None) -> int:
+    """Returns the message's seq once it is durable. The run's `messages` show whether it has arrived."""
+    return await _request(url, wire.TellRequest(run, text, naming.new_id("m")))
+
+
+async def dismiss(run: str, *, since: str | None = None, url: Url = None) -> int:
+    """Take an idle run out of the inbox until it next speaks."""
+    return await _request(url, wire.DismissRequest(run, since))
 
 
 async def cancel(run: str, reason: str = "", *, url: Url = None) -> int:

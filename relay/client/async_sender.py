@@ -43,7 +43,7 @@ class AsyncSender(Sender):
                     log.warning("relay: the journal is behind what it acknowledged: starting a new stream")
 
     async def _talk_once(self) -> None:
-        socket = await transport.connect(self._address, "/v1/publish", self.backlog.query)
+        socket = await transport.connect(self._address, "/v1/publish", self.query)
         sending = asyncio.create_task(self._send(socket))
         sending.add_done_callback(lambda task: _abort_if_failed(task, socket))
         try:

@@ -22,6 +22,10 @@ def settled(id: str, allowed: bool | None, by: str = "", task: str = "") -> byte
     return msgspec.json.encode(fields | ({"by": by} if by else {}))
 
 
+def delivered(message: wire.Told) -> bytes:
+    return msgspec.json.encode({"type": "relay.message_delivered", "message": message.seq})
+
+
 def stand_in(line: bytes) -> bytes:
     """What takes the place of a line that is too large. It depends on the line alone, not on the limit."""
     stored, text = wire.as_stored(line), _left_out(line).encode()

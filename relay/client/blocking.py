@@ -39,7 +39,11 @@ async def _next(items: AsyncGenerator[Result, None]) -> Result | None:
 
 watch = _iterated(watching.watch)
 decide = _awaited(api.decide)
+answer = _awaited(api.answer)
+edit = _awaited(api.edit)
+tell = _awaited(api.tell)
+dismiss = _awaited(api.dismiss)
 cancel = _awaited(api.cancel)
 end = _awaited(api.end)
 
-__all__ = ["cancel", "decide", "end", "watch"]
+__all__ = ["answer", "cancel", "decide", "dismiss", "edit", "end", "tell", "watch"]

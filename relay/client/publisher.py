@@ -6,9 +6,11 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, InvalidStateError
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 from weakref import WeakSet
 
@@ -17,16 +19,21 @@ import msgspec
 from relay import wire
 from relay.client import naming
 from relay.client.address import Address
-from relay.client.backlog import Backlog, note, settled
+from relay.client.backlog import Backlog, delivered, note, settled
 from relay.client.errors import RelayError
+from relay.client.mailbox import Mailbox
 from relay.client.masking import Mask
 from relay.client.requests import Answer
-from relay.client.sender import answer_to
+from relay.client.sender import answer_to, lifts
 from relay.client.spool import Spool
-from relay.client.worker import AwaitedRequest, Remainder, Worker
+from relay.client.worker import AwaitedRequest, Prompt, Remainder, Worker
 from relay.dialects.table import DIALECTS, unknown_dialect
+from relay.threads import uncancellable
 
 CLOSE_SECONDS = 5.0
+
+# One question's text, or several, each with `text`, `options` and `multiple`.
+Questions = str | Sequence[Mapping[str, Any]]
 
 log = logging.getLogger("relay")
 
@@ -70,6 +77,7 @@ class BasePublisher:
         mask: Iterable[str | re.Pattern[str]] = (),
         spool_dir: str | os.PathLike[str] | None = None,
         on_cancel: Callable[[wire.Cancelled], None] | None = None,
+        takes_messages: bool = False,
     ) -> None:
         """Connects in the background. Raises `RelayError` for a wrong setting, not for an absent relay."""
         if run is not None and not wire.ID.fullmatch(run):
@@ -81,21 +89,29 @@ class BasePublisher:
         labels = naming.run_labels(harness, directory, labels)
         backlog = Backlog.new(spool, address, self.run, labels, dialect or "")
         self._on_cancel = on_cancel
-        self._cancellation: Future[wire.Cancelled] = Future()
-        # So that no waiter can cancel it for the others.
-        self._cancellation.set_running_or_notify_cancel()
+        self._cancellation: Future[wire.Cancelled] = uncancellable()
+        self._mailbox = Mailbox() if takes_messages else None
         self._started = False
         self._asking: dict[Future[Answer], str] = {}
         # Requests that never left this process, and so need no settlement.
         self._unsent: WeakSet[Future[Answer]] = WeakSet()
-        self._worker = Worker(address, spool, backlog, Mask(address.token, mask), self._cancelled)
+        self._worker = Worker(
+            address,
+            spool,
+            backlog,
+            Mask(address.token, mask),
+            self._cancelled,
+            self._lift_cancel,
+            self._mailbox,
+        )
         atexit.register(self._close_at_exit)
         self._worker.finished.add_done_callback(lambda _: atexit.unregister(self._close_at_exit))
 
     @property
     def cancelled(self) -> wire.Cancelled | None:
         """Who asked this run to stop, and why."""
-        return self._cancellation.result() if self._cancellation.done() else None
+        cancellation = self._cancellation
+        return cancellation.result() if cancellation.done() else None
 
     @property
     def error(self) -> RelayError | None:
@@ -105,6 +121,14 @@ class BasePublisher:
     def publish(self, event: object) -> None:
         """Hand over a dict, struct, dataclass or pydantic model, or JSON text. It never blocks or raises."""
         self._worker.put(as_line(event))
+
+    def publish_prompt(self, event: object) -> None:
+        """Publish a harness's own event for a person's prompt. It lifts a person's earlier cancel."""
+        self._prompt(as_line(event), wire.SEQ_MAX)
+
+    def confirm_message(self, message: wire.Told) -> None:
+        """Say that the agent has a message that was received with `confirm=False`."""
+        self._prompt(delivered(message), message.seq)
 
     def start(self, goal: str = "") -> None:
         """Say what the run is for. Leaving the `with` block then ends it, unless `end` was called."""
@@ -117,7 +141,10 @@ class BasePublisher:
 
     def prompt(self, text: str, *, task: str = "") -> None:
         """What a person asked. The first prompt is the goal of a run that has none."""
-        self._report("relay.prompt", text=text, task=task)
+        if task:
+            self._report("relay.prompt", text=text, task=task)
+        else:
+            self.publish_prompt({"type": "relay.prompt", "text": text})
 
     def said(self, text: str, *, task: str = "") -> None:
         """The model's words."""
@@ -183,28 +210,31 @@ class BasePublisher:
         """Say how a request came out, where the harness's own events do not."""
         self._worker.put_now(settled(_whole(id), allowed, _whole(by), _whole(task)))
 
-    def _request(
-        self,
-        tool: str,
-        input: Mapping[str, Any] | None,
-        reason: str,
-        scopes: Mapping[str, str] | None,
-        id: str,
-    ) -> Future[Answer]:
+    def _prompt(self, line: bytes, before: int) -> None:
+        self._lift_cancel(before)
+        self._worker.put_now(Prompt(line, before))
+
+    def _lift_cancel(self, before: int) -> None:
+        if (cancel := self.cancelled) and lifts(cancel, before):
+            self._cancellation = uncancellable()
+
+    def _take_message(self, confirm: bool) -> tuple[wire.Told | None, Future[None] | None]:
+        """A message, or else what to wait for. Neither, once none can come."""
+        if self._mailbox is None:
+            raise RelayError("this publisher gets no messages: make it with takes_messages=True")
+        arrival = self._mailbox.arrival
+        if (message := self._mailbox.take()) and confirm:
+            self.confirm_message(message)
+        return message, None if message or self._mailbox.closed else arrival
+
+    def _request(self, event: dict[str, Any]) -> Future[Answer]:
         if self.cancelled:
             refusal: Future[Answer] = Future()
             refusal.set_result(answer_to(self.cancelled))
             return refusal
-        call = {
-            "id": id,
-            "tool": tool,
-            "input": dict(input or {}),
-            "reason": reason,
-            "scopes": dict(scopes or {}),
-        }
-        future = self.ask({"type": "relay.approval_requested"} | call)
+        future = self.ask(event)
         if future not in self._unsent:
-            self._asking[future] = id
+            self._asking[future] = event["id"]
         if cancel := self.cancelled:
             # It came just now, perhaps too early to deny this request.
             with suppress(InvalidStateError):
@@ -260,6 +290,45 @@ def _whole(text: str) -> str:
     return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
+def _call(
+    tool: str,
+    input: Mapping[str, Any] | None,
+    reason: str,
+    scopes: Mapping[str, str] | None,
+    id: str | None,
+    editable: Iterable[str],
+) -> dict[str, Any]:
+    event: dict[str, Any] = {
+        "type": "relay.approval_requested",
+        "id": id or naming.new_id("call"),
+        "tool": tool,
+    }
+    event |= {"input": dict(input or {}), "reason": reason, "scopes": dict(scopes or {})}
+    return event | ({"editable": fields} if (fields := _listed(editable)) else {})
+
+
+def _question(question: Questions, options: Iterable[str], multiple: bool, id: str | None) -> dict[str, Any]:
+    if isinstance(question, str):
+        question = [{"text": question, "options": _listed(options), "multiple": multiple}]
+    return {"type": "relay.question_asked", "id": id or naming.new_id("question"), "questions": question}
+
+
+def _listed(texts: Iterable[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _with_input(answer: Answer, call: dict[str, Any]) -> Answer:
+    return replace(answer, input=call["input"] | answer.changes) if answer else answer
+
+
+def _left(until: float | None) -> float | None:
+    return None if until is None else max(0, until - time.monotonic())
+
+
+def _happens(future: Future[None], timeout: float | None) -> bool:
+    return bool(wait([future], timeout).done)
+
+
 _TIMED_OUT = Answer(False, "timeout", "nobody decided in time")
 
 
@@ -280,10 +349,37 @@ class Publisher(BasePublisher):
         scopes: Mapping[str, str] | None = None,
         id: str | None = None,
         timeout: float | None = None,
+        editable: Iterable[str] = (),
     ) -> Answer:
-        """Wait for a decision, also while the relay is away. Only a decision can allow the call."""
-        id, answer = id or naming.new_id("call"), None
-        future = self._request(tool, input, reason, scopes, id)
+        """Wait for a decision, also while the relay is away. Only a decision can allow the call.
+
+        A person may change the fields that `editable` names. Then run `answer.input`, and not your own.
+        """
+        call = _call(tool, input, reason, scopes, id, editable)
+        return _with_input(self._await_answer(call, timeout), call)
+
+    def ask_question(
+        self,
+        question: Questions,
+        options: Iterable[str] = (),
+        *,
+        multiple: bool = False,
+        id: str | None = None,
+        timeout: float | None = None,
+    ) -> Answer:
+        """Wait for a person's answer. It may be any text, whatever the options."""
+        return self._await_answer(_question(question, options, multiple, id), timeout)
+
+    def receive_message(self, timeout: float | None = None, *, confirm: bool = True) -> wire.Told | None:
+        """A person's next message. None after `timeout`, or once the publisher is closed."""
+        until = None if timeout is None else time.monotonic() + timeout
+        while True:
+            message, arrival = self._take_message(confirm)
+            if not (arrival and _happens(arrival, _left(until))):
+                return message
+
+    def _await_answer(self, event: dict[str, Any], timeout: float | None) -> Answer:
+        future, answer = self._request(event), None
         try:
             answer = future.result(timeout)
         except TimeoutError:
@@ -312,7 +408,8 @@ class Publisher(BasePublisher):
 
 
 class AsyncPublisher(BasePublisher):
-    _waiting: asyncio.Future[wire.Cancelled] | None = None
+    # Each is wrapped once, since each wrapping leaves a callback behind.
+    _wrapped: dict[Future[Any], asyncio.Future[Any]] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -330,10 +427,39 @@ class AsyncPublisher(BasePublisher):
         scopes: Mapping[str, str] | None = None,
         id: str | None = None,
         timeout: float | None = None,
+        editable: Iterable[str] = (),
     ) -> Answer:
-        """Wait for a decision, also while the relay is away. Only a decision can allow the call."""
-        id, answer = id or naming.new_id("call"), None
-        future = self._request(tool, input, reason, scopes, id)
+        """Wait for a decision, also while the relay is away. Only a decision can allow the call.
+
+        A person may change the fields that `editable` names. Then run `answer.input`, and not your own.
+        """
+        call = _call(tool, input, reason, scopes, id, editable)
+        return _with_input(await self._await_answer(call, timeout), call)
+
+    async def ask_question(
+        self,
+        question: Questions,
+        options: Iterable[str] = (),
+        *,
+        multiple: bool = False,
+        id: str | None = None,
+        timeout: float | None = None,
+    ) -> Answer:
+        """Wait for a person's answer. It may be any text, whatever the options."""
+        return await self._await_answer(_question(question, options, multiple, id), timeout)
+
+    async def receive_message(
+        self, timeout: float | None = None, *, confirm: bool = True
+    ) -> wire.Told | None:
+        """A person's next message. None after `timeout`, or once the publisher is closed."""
+        until = None if timeout is None else time.monotonic() + timeout
+        while True:
+            message, arrival = self._take_message(confirm)
+            if not (arrival and await self._wait_for(arrival, _left(until))):
+                return message
+
+    async def _await_answer(self, event: dict[str, Any], timeout: float | None) -> Answer:
+        future, answer = self._request(event), None
         try:
             async with asyncio.timeout(timeout):
                 answer = await asyncio.wrap_future(future)
@@ -346,10 +472,14 @@ class AsyncPublisher(BasePublisher):
 
     async def wait_cancelled(self, timeout: float | None = None) -> wire.Cancelled | None:
         if not self.cancelled:
-            # Wrapped once: each wrapping leaves a callback behind.
-            self._waiting = self._waiting or asyncio.wrap_future(self._cancellation)
-            await asyncio.wait([self._waiting], timeout=timeout)
+            await self._wait_for(self._cancellation, timeout)
         return self.cancelled
+
+    async def _wait_for(self, future: Future[Any], timeout: float | None) -> bool:
+        self._wrapped = {one: wrapped for one, wrapped in self._wrapped.items() if not one.done()}
+        if future not in self._wrapped:
+            self._wrapped[future] = asyncio.wrap_future(future)
+        return bool((await asyncio.wait([self._wrapped[future]], timeout=timeout))[0])
 
     async def flush(self, timeout: float | None = CLOSE_SECONDS) -> bool:
         """Whether all that was published so far became durable in time."""

@@ -1,11 +1,12 @@
 """A request for approval, and what comes of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Answer:
-    """True only if the call is allowed.
+    """True only if the call is allowed, or the question answered.
 
     `how` is `person`, `rule` or `expired` for a decision, whose number is in `approval`. Where none came it
     is `cancelled`, `abandoned`, `timeout` or `failed`, and `note` says more.
@@ -17,6 +18,12 @@ class Answer:
     by: str = ""
     scope: str = "once"
     approval: int | None = None
+    # For a question that was answered: what was chosen or written, in a list for each question.
+    answers: list[list[str]] = field(default_factory=list, hash=False)
+    # For a call that was edited: the fields that replace its own.
+    changes: dict[str, Any] = field(default_factory=dict, hash=False)
+    # From `request_approval`, where it allows: the input to run, with those changes.
+    input: dict[str, Any] | None = field(default=None, compare=False)
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -24,6 +31,11 @@ class Answer:
     @property
     def decided(self) -> bool:
         return self.approval is not None
+
+    @property
+    def text(self) -> str:
+        """The answer to the first question."""
+        return ", ".join(self.answers[0]) if self.answers else ""
 
 
 class Request:

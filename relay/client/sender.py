@@ -1,6 +1,6 @@
 """A publisher's side of the protocol, with no socket and no clock.
 
-A driver connects with `backlog.query`, hands each message to `receive`, writes what `next_frame` gives, and
+A driver connects with `query`, hands each message to `receive`, writes what `next_frame` gives, and
 calls `disconnected` at the end. `AsyncSender` and `SyncSender` are the two drivers.
 """
 
@@ -29,6 +29,7 @@ class Sender:
         self.backlog = backlog
         self.requests = OpenRequests()
         self.cancel: wire.Cancelled | None = None
+        self.takes_messages = False
         self.welcomed = False
         # How many lines the relay has taken, in all of this sender's streams.
         self.delivered = 0
@@ -37,6 +38,12 @@ class Sender:
         # The smallest frame that is known to be too large for a proxy on the way.
         self._refused_bytes = wire.SEQ_MAX
         self._largest_frame = 0
+        # How many lines are delivered once the latest prompt is, and the seq below which it lifts a cancel.
+        self._prompt = (0, 0)
+
+    @property
+    def query(self) -> dict[str, str]:
+        return self.backlog.query | ({"takes": "messages"} if self.takes_messages else {})
 
     @property
     def line_bytes_max(self) -> int:
@@ -46,6 +53,17 @@ class Sender:
         self.backlog.append(*lines)
         if request:
             self.requests.add(self.backlog.end, request)
+
+    def add_prompt(self, line: bytes, before: int = wire.SEQ_MAX) -> None:
+        """A line that makes the relay lift a person's cancel, if that has a seq below `before`."""
+        self.add([line])
+        self._prompt = (self.delivered + len(self.backlog), before)
+        if self.cancel and self._is_lifted(self.cancel):
+            self.cancel = None
+
+    def _is_lifted(self, cancel: wire.Cancelled) -> bool:
+        due, before = self._prompt
+        return self.delivered < due and lifts(cancel, before)
 
     def next_frame(self) -> bytes:
         """Empty while there is nothing to send, or too much is unacknowledged."""
@@ -70,10 +88,10 @@ class Sender:
                 self.backlog.acknowledge(message.pos)
             case wire.Welcome():
                 self._resume(message)
-            case wire.Decision() if message.stream != self.backlog.stream:
+            case wire.Decision() | wire.Answered() | wire.Edited() if message.stream != self.backlog.stream:
                 return
             case wire.Cancelled():
-                if message == self.cancel:
+                if message == self.cancel or self._is_lifted(message):
                     return
                 self.cancel = message
         self.delivered += before - len(self.backlog)
@@ -103,17 +121,28 @@ class Sender:
         match message:
             case wire.Decision(approval, pos=pos, allow=allow, scope=scope, by=by, how=how, note=note):
                 self.requests.answer(pos, Answer(allow, how, note, by, scope, approval))
+            case wire.Answered(approval, pos=pos, answers=answers, by=by):
+                self.requests.answer(pos, Answer(True, "person", by=by, approval=approval, answers=answers))
+            case wire.Edited(approval, pos=pos, input=whole, by=by, note=note):
+                changes = {name: whole[name] for name in message.changed}
+                self.requests.answer(
+                    pos, Answer(True, "person", note, by, approval=approval, changes=changes)
+                )
             case wire.Abandoned():
                 self.requests.answer(message.pos, Answer(False, "abandoned", "no decision will come"))
             case wire.Rejected():
                 self.requests.fail_line(message.pos, f"the request was not accepted: {message.reason}")
-            case wire.Cancelled():
+            case wire.Cancelled() if self.cancel:
                 # The relay denies only what it had at the time, and a request may have crossed the cancel.
                 self.requests.answer_all(answer_to(message))
 
 
 def too_large(line: bytes, bytes_max: int) -> str:
     return f"{len(line):,} bytes: it is larger than {bytes_max:,} bytes, so a note took its place"
+
+
+def lifts(cancel: wire.Cancelled, before: int) -> bool:
+    return cancel.how == "person" and cancel.seq < before
 
 
 def answer_to(cancel: wire.Cancelled) -> Answer:

@@ -29,7 +29,7 @@ class SyncSender(Sender):
         self.close()
         nodes = list(self._address.nodes)
         while not self.welcomed:
-            now, path = time.monotonic(), target("/v1/publish", self.backlog.query)
+            now, path = time.monotonic(), target("/v1/publish", self.query)
             share = now + (deadline - now) / len(nodes)
             try:
                 self._socket = WebSocket(self._address, nodes[0], path, share)

@@ -16,6 +16,7 @@ from relay.client.address import Address
 from relay.client.async_sender import GOODBYE_SECONDS_MAX, AsyncSender
 from relay.client.backlog import Backlog, note, stand_in
 from relay.client.errors import RelayError, Unreachable
+from relay.client.mailbox import Mailbox
 from relay.client.masking import Mask
 from relay.client.requests import Answer, Request
 from relay.client.spool import Spool
@@ -68,6 +69,17 @@ class AwaitedRequest(Request):
             self.future.set_result(answer)
 
 
+@dataclass(frozen=True)
+class Prompt:
+    """A line that lifts a person's cancel, if that has a seq below `before`."""
+
+    line: bytes
+    before: int
+
+
+Item = bytes | Prompt | Request | Future[bool]
+
+
 class Worker:
     def __init__(
         self,
@@ -76,6 +88,8 @@ class Worker:
         backlog: Backlog,
         mask: Mask,
         on_cancel: Callable[[wire.Cancelled], None],
+        on_prompt: Callable[[int], None],
+        mailbox: Mailbox | None,
     ) -> None:
         self.error: RelayError | None = None
         self.finished: Future[Remainder] = Future()
@@ -85,10 +99,13 @@ class Worker:
         self._backlog = backlog
         self._mask = mask
         self._sender = AsyncSender(address, backlog, self._observe)
+        self._sender.takes_messages = mailbox is not None
+        self._mailbox = mailbox or Mailbox()
         self._on_cancel = on_cancel
+        self._on_prompt = on_prompt
         # Shared with the agent's threads. Re-entrant, because a signal handler may publish.
         self._lock = threading.RLock()
-        self._intake: list[bytes | Request | Future[bool]] = []
+        self._intake: list[Item] = []
         self._intake_bytes = 0
         # On their way from the intake to the backlog.
         self._moving_bytes = 0
@@ -117,6 +134,15 @@ class Worker:
         return os.getpid() != self._process
 
     @property
+    def connected(self) -> bool:
+        return self._sender.welcomed
+
+    def hurry(self) -> None:
+        """Try the relay now, if the next try was planned for later."""
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._hurry.set)
+
+    @property
     def refusal(self) -> str:
         """Why nothing more is taken."""
         return "a forked child needs its own publisher" if self.forked else "the publisher is closed"
@@ -136,7 +162,7 @@ class Worker:
             self._intake.append(line)
             self._intake_bytes += len(line) + LINE_BYTES
 
-    def put_now(self, item: bytes | Request | Future[bool]) -> str | None:
+    def put_now(self, item: Item) -> str | None:
         """For what somebody waits on. Returns why it was not taken, if it was not.
 
         A future is set once all before it is durable. A line gets the room that events and requests leave.
@@ -146,7 +172,8 @@ class Worker:
         with self._lock:
             if self._closed:
                 return self.refusal
-            size = item.size if isinstance(item, Request) else len(item) if isinstance(item, bytes) else 0
+            line = item.line if isinstance(item, Prompt) else item
+            size = line.size if isinstance(line, Request) else len(line) if isinstance(line, bytes) else 0
             if size and not self._has_room(size, spare=isinstance(item, bytes)):
                 self._dropped += 1
                 return "the publisher has no room for it: see RELAY_SPOOL_SIZE"
@@ -181,6 +208,7 @@ class Worker:
         talking = asyncio.create_task(self._stay_connected())
         self._tick()
         seconds = await self._closing
+        self._mailbox.close()
         self._intake.append(drained := Future[bool]())
         self._tick()
         self._sender.requests.answer_all(Answer(False, "failed", "the publisher was closed"))
@@ -229,6 +257,11 @@ class Worker:
             for item in items:
                 if isinstance(item, Request):
                     self._ask(item)
+                elif isinstance(item, Prompt):
+                    self._sender.add_prompt(
+                        self._mask.clean(item.line) or note("a blank prompt"), item.before
+                    )
+                    self._on_prompt(item.before)
                 elif isinstance(item, Future):
                     self._flushes = [flush for flush in self._flushes if not flush[1].done()]
                     self._flushes.append((self._sender.delivered + len(self._backlog), item))
@@ -256,8 +289,13 @@ class Worker:
         match message:
             case wire.Ack() | wire.Welcome():
                 self._progressed()
+            case wire.Told():
+                self._mailbox.put(message)
             case wire.Cancelled():
-                self._on_cancel(message)
+                # A prompt that was just handed over lifts it.
+                self._tick()
+                if self._sender.cancel:
+                    self._on_cancel(message)
                 # The sender is about to deny its requests. Those that were just handed over are among them.
                 self._tick()
             case wire.Rejected(pos, reason):
@@ -314,6 +352,7 @@ class Worker:
                 if not self._away:
                     log.warning("relay: %s; events are kept, and approvals wait", error)
                 self._away = True
+                self._mailbox.clear()
                 self._backlog.spill()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(next(self._waits)):
@@ -325,6 +364,7 @@ class Worker:
     def _give_up(self, error: RelayError) -> None:
         log.error("relay: %s; run %s goes to the spool, and nothing is approved", error, self._backlog.run)
         self.error, self._away = error, True
+        self._mailbox.close()
         self._backlog.spill()
         self._sender.requests.answer_all(Answer(False, "failed", str(error)))
         self._answer_flushes(give_up=True)

@@ -151,6 +151,10 @@ class PublishEndpoint:
             self.hand_messages()
         # Until the welcome, nothing: it is followed by all that is owed.
         elif self._run_seq:
+            if self._ack and isinstance(message, wire.Cancelled):
+                # So the client can tell whether its latest prompt came before this cancel, or lifts it.
+                self._outbox.append(wire.encode(wire.Ack(self._ack)))
+                self._ack = 0
             self._outbox.append(wire.encode(message))
             self._flush_soon()
 
