@@ -94,7 +94,7 @@ class Other(Event):
 
 def describe_call(tool: str, arguments: dict[str, Any]) -> str:
     """A tool's name with the argument that says most about the call."""
-    for name in ("command", "path", "file_path", "url", "what"):
+    for name in ("command", "path", "file_path", "filePath", "url", "what"):
         if isinstance(value := arguments.get(name), str):
             return f"{tool}: {value}"
     return f"{tool}: {msgspec.json.encode(arguments).decode()}" if arguments else tool

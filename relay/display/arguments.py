@@ -13,16 +13,17 @@ from relay.views import ApprovalView
 # Matching takes quadratic time at best. A longer stretch shows as removed whole, then added whole.
 MATCHED_LINES_MAX = 300
 
-_PATHS = ("path", "file_path")
+_PATHS = ("path", "file_path", "filePath")
 _OLD_AND_NEW = (
     ("old_string", "new_string"),
     ("old_str", "new_str"),
     ("old_text", "new_text"),
+    ("oldString", "newString"),
     ("oldText", "newText"),
     ("old", "new"),
 )
 _WHOLE_FILES = ("content", "file_text")
-_PATCHES = ("diff", "patch")
+_PATCHES = ("diff", "patch", "patchText")
 
 Sign = Literal[" ", "-", "+", "@"]
 # Consecutive lines that are kept, removed or added, or that head a patch.

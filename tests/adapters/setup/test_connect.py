@@ -36,6 +36,7 @@ def home(tmp_path, monkeypatch):
     (home := tmp_path / "Zoë's home").mkdir()
     for agent in AGENTS.values():
         monkeypatch.delenv(agent.variable, raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home / ".config"))
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.chdir(tmp_path)
@@ -71,14 +72,14 @@ def commands(path, event="Stop"):
     return [handler["command"] for group in groups for handler in group["hooks"]]
 
 
-@pytest.mark.parametrize("harness", [name for name in AGENTS if name in HARNESSES])
+@pytest.mark.parametrize("harness", [name for name in AGENTS if name in (*HARNESSES, "opencode")])
 def test_connecting_twice_changes_nothing_and_disconnecting_leaves_nothing(guarded, connect, home, harness):
     output, connected = connect(harness), files_in(home)
-    [private] = files_in(Path(os.environ["XDG_CONFIG_HOME"]))
-    assert connected and all(str(path) in output for path in [*connected, private])
+    private = home / ".config" / "relay" / "connections" / f"{harness}.json"
+    assert len(connected) == 2 and all(str(path) in output for path in connected)
     token = guarded.tokens["publish"]
     assert token in private.read_text() and private.stat().st_mode & 0o777 == 0o600
-    assert token not in output and not any(token.encode() in data for data in connected.values())
+    assert token not in output and sum(token.encode() in data for data in connected.values()) == 1
     assert "nothing had to change" in connect(harness, RELAY_URL=None) and files_in(home) == connected
     assert (report := run("doctor")).exit_code == 0, report.output
     assert run("disconnect", harness).exit_code == 0

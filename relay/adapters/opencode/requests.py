@@ -1,0 +1,154 @@
+"""A run's calls and questions that wait for a person. OpenCode takes the first reply, and reports it."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+from relay.adapters.opencode.plugin import Line, Plugin
+from relay.client import naming
+from relay.client.publisher import AsyncPublisher
+from relay.client.requests import Answer
+from relay.dialects import opencode
+
+# How long a call of `opencode run` waits for a relay that has not yet got its request.
+PATIENCE_SECONDS = 5.0
+# Never a path: leave to go outside the project was given for the one that the model named.
+_EDITABLE = ("command", "url", "query", "content", "newString", "prompt")
+_SHARED_FATE = "OpenCode takes a denial for all of this session's waiting calls, and then ends its turn."
+
+
+@dataclass
+class _Open:
+    session: str
+    call: str
+    # Its address in OpenCode's server.
+    url: str
+    answer: asyncio.Future[Answer]
+    # What the relay replied, as OpenCode reports a reply.
+    replied: object = None
+
+
+class Requests:
+    def __init__(self, publisher: AsyncPublisher, plugin: Plugin, unattended: bool) -> None:
+        self._publisher = publisher
+        self._plugin = plugin
+        self._unattended = unattended
+        self._open: dict[str, _Open] = {}
+
+    def on_asked(self, line: Line) -> None:
+        if self._unattended:
+            # It is answered already, so no answer from the inbox could have an effect.
+            return
+        asked, kind = line["properties"], line["type"].partition(".")[0]
+        if kind == "question":
+            line = _as_question(line)
+        elif any(other.session == asked["sessionID"] for other in self._open.values()):
+            line["caveat"] = _SHARED_FATE
+        answer = asyncio.wrap_future(self._publisher.ask(line))
+        call = asked.get("tool", {}).get("callID", "")
+        self._open[asked["id"]] = request = _Open(asked["sessionID"], call, f"/{kind}/{asked['id']}", answer)
+        answer.add_done_callback(lambda _: self._reply(request))
+
+    def on_replied(self, line: Line) -> None:
+        reply = line["properties"]
+        if request := self._open.pop(reply["requestID"], None):
+            request.answer.cancel()
+            ours = request.replied == reply.get("answers", reply.get("reply", "reject"))
+            self._publisher.publish(line | {"by": "" if ours else "the terminal"})
+
+    def withdraw(self, session: str | None = None, call: str | None = None) -> None:
+        """OpenCode sends no reply for the request of a call that it interrupts."""
+        for id, request in list(self._open.items()):
+            if session in (None, request.session) and call in (None, request.call):
+                del self._open[id]
+                request.answer.cancel()
+                self._publisher.settle(id, None, by="OpenCode")
+
+    def reject_all(self) -> None:
+        for request in self._open.values():
+            if request.replied is None:
+                self._reject(request, "")
+
+    async def ask_first(
+        self, call: opencode.Call, permissions: list[str], number: int, task: str, timeout: float
+    ) -> None:
+        """For `opencode run`: hold a call until the relay has answered for each permission that it needs."""
+        for permission in permissions:
+            if not (answer := await self._ask_for(permission, call, task, timeout)):
+                # With no decision the call is left to OpenCode, which rejects it.
+                self._plugin.release(number, refusal=words_for(answer) if _is_final(answer) else "")
+                return
+        self._plugin.release(number, allowed=permissions, changes=answer.changes)
+
+    async def _ask_for(self, permission: str, call: opencode.Call, task: str, timeout: float) -> Answer:
+        asked = opencode.request_for(naming.new_id("call"), permission, call)
+        request: Line = {"type": "relay.approval_requested", "id": asked.id, "subagent": task}
+        request |= {"tool": asked.tool, "kind": asked.kind, "class": asked.category, "input": asked.input}
+        if asked.tool == call.tool:
+            request["editable"] = [name for name in _EDITABLE if isinstance(call.args.get(name), str)]
+        future, answer = self._publisher.ask(request), Answer(False, "timeout")
+        try:
+            if await self._publisher.flush(PATIENCE_SECONDS) or future.done():
+                with suppress(TimeoutError):
+                    answer = await asyncio.wait_for(asyncio.wrap_future(future), timeout)
+            return answer
+        finally:
+            future.cancel()
+            if _is_final(answer):
+                self._publisher.settle(asked.id, answer.allowed)
+            elif answer.how != "abandoned":
+                self._publisher.settle(asked.id, False, by="the plugin")
+
+    def _reply(self, request: _Open) -> None:
+        """Without a decision, the terminal's dialog stays. A cancel is the run's to carry out."""
+        if request.answer.cancelled() or request.replied is not None:
+            return
+        if not (answer := request.answer.result()).decided:
+            return
+        if not answer:
+            self._reject(request, words_for(answer))
+        elif request.url.startswith("/question"):
+            request.replied = answer.answers
+            self._plugin.post(f"{request.url}/reply", {"answers": answer.answers})
+        else:
+            # Never `always`, which would hold for OpenCode's other sessions too.
+            request.replied = "once"
+            self._plugin.post(f"{request.url}/reply", {"reply": "once"})
+
+    def _reject(self, request: _Open, words: str) -> None:
+        """With words the model reads them and goes on. Without, its turn ends."""
+        request.replied = "reject"
+        if request.url.startswith("/question"):
+            self._plugin.post(f"{request.url}/reject")
+        else:
+            self._plugin.post(
+                f"{request.url}/reply", {"reply": "reject"} | ({"message": words} if words else {})
+            )
+
+
+def _as_question(line: Line) -> Line:
+    questions = [
+        {
+            "text": question["question"],
+            "options": [option["label"] for option in question["options"]],
+            "descriptions": [option.get("description", "") for option in question["options"]],
+            "multiple": question.get("multiple", False),
+        }
+        for question in line["properties"]["questions"]
+    ]
+    return {
+        "type": "relay.question_asked",
+        "id": line["properties"]["id"],
+        "questions": questions,
+        "subagent": line.get("task", ""),
+        "caveat": "Declining ends OpenCode's turn, and the model gets no note.",
+    }
+
+
+def _is_final(answer: Answer) -> bool:
+    return answer.decided or answer.how == "cancelled"
+
+
+def words_for(answer: Answer) -> str:
+    words = f"The run was cancelled by {answer.by}" if answer.how == "cancelled" else f"Denied by {answer.by}"
+    return f"{words}: {answer.note}" if answer.note else words
