@@ -1,6 +1,6 @@
 """Every dialect, by the name that streams declare and records are stored with."""
 
-from relay.dialects import acp, avatar, claude_code, opencode, relay, speccoder
+from relay.dialects import acp, avatar, claude_code, codex, copilot, gemini, opencode, relay, speccoder
 from relay.dialects.dialect import Dialect
 
 RELAY = relay.DIALECT
@@ -8,7 +8,7 @@ OTHER = Dialect("other")
 # What a stream that declares nothing may speak. This never grows: later harnesses share tags with these.
 GUESSED = (avatar.DIALECT, speccoder.DIALECT, acp.DIALECT, claude_code.DIALECT)
 
-_ALL = (*GUESSED, opencode.DIALECT, RELAY, OTHER)
+_ALL = (*GUESSED, codex.DIALECT, gemini.DIALECT, copilot.DIALECT, opencode.DIALECT, RELAY, OTHER)
 DIALECTS = {dialect.name: dialect for dialect in _ALL}
 if len(DIALECTS) < len(_ALL):
     raise TypeError("two dialects have the same name")

@@ -1,0 +1,168 @@
+"""What the hooks of Codex, Gemini CLI and Copilot CLI have in common, whatever each calls its fields.
+
+These classes have no fields, so that a dialect can mix each with a struct of its own.
+"""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import msgspec
+
+from relay.dialects import facts
+from relay.dialects.base import Entry, Event, describe_call
+from relay.dialects.facts import Fact
+
+
+class Hook(Event):
+    @property
+    @abstractmethod
+    def subagent(self) -> str:
+        """The id of the subagent that this is about, or nothing."""
+
+    def rests(self) -> bool:
+        """Without the helper, no process of ours holds a connection between two hooks."""
+        return True
+
+
+class Starting(Hook):
+    def describe(self) -> str:
+        return "session started"
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.Started(),)
+
+
+class Speaking(Hook):
+    @property
+    @abstractmethod
+    def words(self) -> str: ...
+
+
+class Prompting(Speaking):
+    def describe(self) -> str:
+        return f"prompt: {self.words}"
+
+    def entry(self) -> Entry:
+        return Entry("prompt", self.words, task=self.subagent)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return () if self.subagent else (facts.Prompted(self.words), facts.TaskStopped(""))
+
+
+class Noting(Speaking):
+    def describe(self) -> str:
+        return self.words or self.type
+
+    def entry(self) -> Entry:
+        return Entry("note", task=self.subagent)
+
+
+class Stopping(Hook):
+    """A turn is over. Its words come as `relay.said`, like those between its calls."""
+
+    def describe(self) -> str:
+        return "turn ended"
+
+    def entry(self) -> Entry:
+        return Entry("note", task=self.subagent, minor=True)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return () if self.subagent else (facts.TaskStopped(""), facts.TurnEnded())
+
+
+class SubagentStarting(Speaking):
+    def describe(self) -> str:
+        return f"subagent started: {self.words}"
+
+    def entry(self) -> Entry:
+        return Entry("stage", key=self.subagent, task=self.subagent, opens=True)
+
+
+class SubagentStopping(Speaking):
+    def describe(self) -> str:
+        return f"subagent finished: {self.words}"
+
+    def entry(self) -> Entry:
+        return Entry("stage", key=self.subagent, task=self.subagent)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.TaskStopped(self.subagent),) if self.subagent else ()
+
+
+class Ending(Hook):
+    def describe(self) -> str:
+        return "session ended"
+
+    def entry(self) -> Entry:
+        return Entry("task")
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.Ended(None, assumed=True),)
+
+
+class AboutCall(Hook):
+    # The tool that starts a subagent.
+    delegating_tool: ClassVar[str]
+    # The class of each tool, for rules.
+    categories: ClassVar[Mapping[str, str]]
+
+    @property
+    @abstractmethod
+    def call(self) -> tuple[str, Any]:
+        """The tool's name and its input."""
+
+    @property
+    def tool(self) -> str:
+        return self.call[0]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        given = self.call[1]
+        return given if isinstance(given, dict) else {} if given is None else {"input": given}
+
+    @property
+    def category(self) -> str:
+        return self.categories.get(self.tool, "")
+
+    @property
+    def key(self) -> str:
+        """Where the agent gives a call no id, it is known by who makes it and what it is."""
+        call = msgspec.json.encode([self.subagent, self.tool, self.arguments], order="sorted")
+        return f"call-{hashlib.sha256(call).hexdigest()[:24]}"
+
+    def describe(self) -> str:
+        return describe_call(self.tool, self.arguments)
+
+
+class Calling(AboutCall):
+    def entry(self) -> Entry:
+        delegates = self.tool == self.delegating_tool
+        return Entry("call", key=self.key, task=self.subagent, arguments=self.arguments, delegates=delegates)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.Working(),)
+
+
+class Requesting(AboutCall):
+    def describe(self) -> str:
+        return f"asks to run {super().describe()}"
+
+    def entry(self) -> Entry:
+        return Entry("approval", task=self.subagent)
+
+
+class Finishing(AboutCall):
+    @property
+    @abstractmethod
+    def result(self) -> tuple[bool, Any]:
+        """Whether the call succeeded, and its output."""
+
+    def describe(self) -> str:
+        return f"{'finished' if self.result[0] else 'failed'} {super().describe()}"
+
+    def entry(self) -> Entry:
+        ok, output = self.result
+        detail = output if isinstance(output, str) else msgspec.json.encode(output).decode() if output else ""
+        return Entry("result", detail, self.key, ok, self.subagent)
