@@ -1,0 +1,204 @@
+"""What the blocking and the asynchronous publisher share: a run's stream, its requests and its cancel."""
+
+import asyncio
+import atexit
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+from relay import wire
+from relay.client import naming
+from relay.client.address import Address
+from relay.client.backlog import Backlog, delivered, settled
+from relay.client.errors import RelayError
+from relay.client.events import as_line
+from relay.client.mailbox import Mailbox
+from relay.client.masking import Mask
+from relay.client.reporting import Reporter
+from relay.client.requests import Answer
+from relay.client.sender import answer_to, lifts
+from relay.client.spool import Spool
+from relay.client.worker import AwaitedRequest, Prompt, Remainder, Worker
+from relay.dialects.table import DIALECTS, unknown_dialect
+from relay.threads import uncancellable
+
+CLOSE_SECONDS = 5.0
+
+log = logging.getLogger("relay")
+
+
+class BasePublisher(Reporter):
+    """All that never waits. Every method may be called from any thread."""
+
+    def __init__(
+        self,
+        run: str | None = None,
+        *,
+        url: str | Address | None = None,
+        harness: str = "python",
+        dialect: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        directory: str | None = None,
+        mask: Iterable[str | re.Pattern[str]] = (),
+        spool_dir: str | os.PathLike[str] | None = None,
+        on_cancel: Callable[[wire.Cancelled], None] | None = None,
+        takes_messages: bool = False,
+    ) -> None:
+        """Connects in the background. Raises `RelayError` for a wrong setting, not for an absent relay."""
+        if run is not None and not wire.ID.fullmatch(run):
+            raise RelayError(f"a run's id is {wire.ID_RULE}: {run[:128]!r} is not")
+        if dialect is not None and dialect not in DIALECTS:
+            raise RelayError(unknown_dialect(dialect))
+        self.run = run or naming.new_id(harness)
+        address, spool = Address.parse(url), Spool(spool_dir)
+        labels = naming.run_labels(harness, directory, labels)
+        backlog = Backlog.new(spool, address, self.run, labels, dialect or "")
+        self._on_cancel = on_cancel
+        self._cancellation: Future[wire.Cancelled] = uncancellable()
+        self._mailbox = Mailbox() if takes_messages else None
+        self._started = False
+        self._asking: dict[Future[Answer], str] = {}
+        # Requests that never left this process, and so need no settlement.
+        self._unsent: WeakSet[Future[Answer]] = WeakSet()
+        self._worker = Worker(
+            address,
+            spool,
+            backlog,
+            Mask(address.token, mask),
+            self._cancelled,
+            self._lift_cancel,
+            self._mailbox,
+        )
+        atexit.register(self._close_at_exit)
+        self._worker.finished.add_done_callback(lambda _: atexit.unregister(self._close_at_exit))
+
+    @property
+    def cancelled(self) -> wire.Cancelled | None:
+        """Who asked this run to stop, and why."""
+        cancellation = self._cancellation
+        return cancellation.result() if cancellation.done() else None
+
+    @property
+    def error(self) -> RelayError | None:
+        """Why the publisher has stopped trying, as after a refused token."""
+        return self._worker.error
+
+    def publish(self, event: object) -> None:
+        """Hand over a dict, struct, dataclass or pydantic model, or JSON text. It never blocks or raises."""
+        self._worker.put(as_line(event))
+
+    def publish_prompt(self, event: object) -> None:
+        """Publish a harness's own event for a person's prompt. It lifts a person's earlier cancel."""
+        self._prompt(as_line(event), wire.SEQ_MAX)
+
+    def confirm_message(self, message: wire.Told) -> None:
+        """Say that the agent has a message that was received with `confirm=False`."""
+        self._prompt(delivered(message), message.seq)
+
+    def start(self, goal: str = "") -> None:
+        """Say what the run is for. Leaving the `with` block then ends it, unless `end` was called."""
+        self._started = True
+        self._worker.put_now(as_line({"type": "relay.run_started", "goal": goal}))
+
+    def end(self, outcome: str | None = "success") -> None:
+        self._started = False
+        self._worker.put_now(as_line({"type": "relay.run_ended", "outcome": outcome}))
+
+    def ask(self, *events: object) -> Future[Answer]:
+        """Publish a harness's own request, after any events that belong with it.
+
+        Cancel the future to stop waiting.
+        """
+        request = AwaitedRequest([as_line(event) for event in events])
+        if refusal := self._worker.put_now(request):
+            request.fail(refusal)
+            self._unsent.add(request.future)
+        return request.future
+
+    def settle(self, id: str, allowed: bool | None, *, by: str = "", task: str = "") -> None:
+        """Say how a request came out, where the harness's own events do not."""
+        self._worker.put_now(settled(_whole(id), allowed, _whole(by), _whole(task)))
+
+    def _prompt(self, line: bytes, before: int) -> None:
+        self._lift_cancel(before)
+        self._worker.put_now(Prompt(line, before))
+
+    def _lift_cancel(self, before: int) -> None:
+        if (cancel := self.cancelled) and lifts(cancel, before):
+            self._cancellation = uncancellable()
+
+    def _take_message(self, confirm: bool) -> tuple[wire.Told | None, Future[None] | None]:
+        """A message, or else what to wait for. Neither, once none can come."""
+        if self._mailbox is None:
+            raise RelayError("this publisher gets no messages: make it with takes_messages=True")
+        arrival = self._mailbox.arrival
+        if (message := self._mailbox.take()) and confirm:
+            self.confirm_message(message)
+        return message, None if message or self._mailbox.closed else arrival
+
+    def _request(self, event: dict[str, Any]) -> Future[Answer]:
+        if self.cancelled:
+            refusal: Future[Answer] = Future()
+            refusal.set_result(answer_to(self.cancelled))
+            return refusal
+        future = self.ask(event)
+        if future not in self._unsent:
+            self._asking[future] = event["id"]
+        if cancel := self.cancelled:
+            # It came just now, perhaps too early to deny this request.
+            with suppress(InvalidStateError):
+                future.set_result(answer_to(cancel))
+        return future
+
+    def _conclude(self, future: Future[Answer], answer: Answer | None) -> None:
+        id = self._asking.pop(future, None)
+        # An abandoned request is closed already, and its id may by now be that of a newer one.
+        if id is not None and (answer is None or answer.how != "abandoned"):
+            self.settle(id, bool(answer), by="" if answer is not None and answer.decided else "the agent")
+
+    def _flushed(self) -> Future[bool]:
+        if self._worker.put_now(flushed := Future[bool]()):
+            flushed.set_result(self._worker.finished.done() and not self._worker.finished.result())
+        return flushed
+
+    def begin_closing(self, timeout: float = CLOSE_SECONDS) -> Future[Remainder]:
+        """`close`, without waiting for it."""
+        if self._worker.forked:
+            (nothing := Future[Remainder]()).set_result(Remainder())
+            return nothing
+        for future in list(self._asking):
+            self._conclude(future, None)
+        self._worker.close(timeout)
+        return self._worker.finished
+
+    def _close_at_exit(self) -> None:
+        self.begin_closing(CLOSE_SECONDS).result()
+
+    def _leave(self, error: BaseException | None) -> None:
+        if self._started:
+            failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
+            self.end("cancelled" if self.cancelled else outcome_of(error) if failed else "success")
+
+    def _cancelled(self, cancel: wire.Cancelled) -> None:
+        if not self._cancellation.done():
+            self._cancellation.set_result(cancel)
+        try:
+            if self._on_cancel:
+                self._on_cancel(cancel)
+        except Exception:
+            log.exception("relay: on_cancel failed")
+
+
+def outcome_of(error: BaseException | None) -> str:
+    """How a run ended that did not say."""
+    return "interrupted" if isinstance(error, KeyboardInterrupt | asyncio.CancelledError) else "error"
+
+
+def _whole(text: str) -> str:
+    """As the journal stores it."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
