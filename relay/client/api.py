@@ -124,7 +124,10 @@ async def _ask(address: Address, request: wire.Request) -> int:
         except ConnectionClosed as closed:
             raise transport.explain_closed(closed) from None
         except TimeoutError:
-            raise Unreachable("the relay did not answer in time: it is safe to ask again") from None
+            advice = "it is safe to ask again"
+            if isinstance(request, wire.TellRequest):
+                advice = "the message may still arrive, so look at the run before you send it again"
+            raise Unreachable(f"the relay did not answer in time: {advice}") from None
     if isinstance(answer, wire.Error):
         message = one_line(answer.message, 400)
         raise Unreachable(message) if answer.code == "unavailable" else Refused(message, answer.code)

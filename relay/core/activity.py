@@ -5,6 +5,7 @@ from relay.dialects import facts
 from relay.text import SUMMARY_CHARS_MAX
 
 SAID_CHARS_MAX = 2000
+SUBAGENTS_MAX = 100
 # One more than is shown, so that a cut can be seen.
 WORDS = slice(SUMMARY_CHARS_MAX + 1)
 
@@ -18,15 +19,18 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
         case facts.Said():
             if fact.continues or fact.text.strip():
                 # Words that follow a turn's end are the start of something new.
-                before = run.last_said if fact.continues and not run.idle_since else ""
+                before = run.last_said if fact.continues and not run.turn_over else ""
                 run.last_said = (before + fact.text[:SAID_CHARS_MAX])[:SAID_CHARS_MAX]
                 resume(run)
-        case facts.Working():
+        case facts.Working(subagent=""):
             resume(run)
+        case facts.Working():
+            if (fact.starts or run.turn_over) and fact.subagent[WORDS] not in run.subagents:
+                run.subagents = [*run.subagents, fact.subagent[WORDS]][-SUBAGENTS_MAX:]
+            _leave_idle(run)
         case facts.TurnEnded():
-            run.turn_failed = fact.failed
-            if not run.idle_since and not run.history:
-                run.idle_since, run.idle_seq = at, seq
+            run.turn_failed, run.turn_over = fact.failed, not run.history
+            _become_idle(run, seq, at)
         case facts.Attached():
             if fact.stays is not None:
                 run.stays = fact.stays
@@ -34,7 +38,23 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
                 run.reads_messages = fact.reads_messages[WORDS]
 
 
+def stop_subagent(run: Run, name: str, seq: int, at: str) -> None:
+    if name[WORDS] in run.subagents:
+        run.subagents.remove(name[WORDS])
+        _become_idle(run, seq, at)
+
+
 def resume(run: Run) -> None:
+    run.turn_over = False
+    _leave_idle(run)
+
+
+def _become_idle(run: Run, seq: int, at: str) -> None:
+    if run.turn_over and not (run.idle_since or run.subagents or run.ended):
+        run.idle_since, run.idle_seq = at, seq
+
+
+def _leave_idle(run: Run) -> None:
     run.idle_since, run.idle_seq, run.dismissed = None, 0, False
 
 
@@ -56,4 +76,5 @@ def as_it_went(run: Run, fact: facts.Ended) -> facts.Ended:
 def end(run: Run, fact: facts.Ended, seq: int, at: str) -> None:
     run.ended_at, run.ended_seq, run.cancel, run.stays = at, seq, None, False
     run.outcome, run.failed = fact.outcome and fact.outcome[WORDS], fact.failed
+    run.subagents = []
     resume(run)

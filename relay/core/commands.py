@@ -1,7 +1,5 @@
 """Everything that changes state. A command carries its own time and limits, so any node applies it alike."""
 
-from typing import Any
-
 from msgspec import Struct
 
 from relay.core.ledger import READING
@@ -82,7 +80,8 @@ class Decide(Struct, tag=True):
     asked_at: str | None = None
     # One of these makes an allow an answer, or an edit. `changed` names the fields in which `input` is new.
     answers: list[list[str]] | None = None
-    input: dict[str, Any] | None = None
+    # As JSON, which may hold numbers that a cluster's own encoding cannot.
+    input: bytes | None = None
     changed: list[str] = []
 
 

@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from msgspec import UNSET
+from msgspec import UNSET, json
 
 from relay import wire
 from relay.core.commands import Decide
@@ -66,6 +66,6 @@ def _as_record(approval: Approval, command: Decide, seq: int) -> wire.DecisionRe
         note=command.note,
         rule=command.rule,
         answers=UNSET if answers is None else answers,
-        input=UNSET if edit is None else edit,
+        input=UNSET if edit is None else json.decode(edit),
         changed=command.changed or UNSET,
     )

@@ -175,6 +175,7 @@ class Ledger:
                 totals.meter(run, fact)
                 if isinstance(fact, facts.TaskStopped) and not fact.parked and not run.history:
                     self._approvals(run, seq, at).abandon(fact.task, stream.number)
+                    activity.stop_subagent(run, fact.task, seq, at)
 
     def enter_rejection(self, run: Run, stream: Stream, pos: int, reason: str) -> None:
         run.rejected += 1
@@ -235,9 +236,21 @@ class Ledger:
                 return
             self.entities.touch_approval(approval, record.seq)
             marks = approval.marks
+        if series := _series_of(record.key):
+            for earlier in [key for key in marks if _series_of(key) == series]:
+                del marks[earlier]
         marks[record.key] = record.at
         if len(marks) > MARKS_MAX:
             del marks[next(iter(marks))]
+
+
+def latest_mark(series: str, seq: int) -> str:
+    """The key of a mark that replaces the earlier ones of its series, and so pushes out no other."""
+    return f"latest:{seq}:{series}"
+
+
+def _series_of(key: str) -> str | None:
+    return key.split(":", 2)[-1] if key.startswith("latest:") else None
 
 
 def _end(run: Run, fact: facts.Ended, seq: int, at: str) -> None:

@@ -45,6 +45,9 @@ def confirm(run: Run, seq: int, at: str) -> None:
             # It is a prompt like any other, unless the cancel came after it.
             if run.cancel and run.cancel.seq < seq:
                 activity.lift_cancel(run)
+            # Only a reply to this turn's end: an earlier one may be confirmed after its work is done.
+            if 0 < run.idle_seq < seq:
+                activity.resume(run)
 
 
 def give_up(run: Run) -> None:

@@ -134,6 +134,9 @@ class Run(Struct, omit_defaults=True):
     idle_since: str | None = None
     idle_seq: int = 0
     dismissed: bool = False
+    # Whether its own turn has ended. It is idle once these subagents have stopped too.
+    turn_over: bool = False
+    subagents: list[str] = []
     turn_failed: bool = False
     # Its harness reports prompts, so a cancel can hold until the next one.
     prompted: bool = False

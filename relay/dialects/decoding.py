@@ -158,7 +158,7 @@ def decode_lines(
         except (ValueError, msgspec.DecodeError, RecursionError):
             stored = lines[len(events)] = as_stored(line)
             event = _look_closer(line, stored, _READINGS[dialect], nesting_max)
-        if len(line) > shallow_bytes and isinstance(event, Event) and _nests_deeper(line, nesting_max):
+        if len(line) > shallow_bytes and isinstance(event, Event) and nests_deeper(line, nesting_max):
             event = _too_deep(nesting_max)
         events.append(event)
     return events
@@ -194,7 +194,7 @@ _DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
-def _nests_deeper(valid_json: bytes, limit: int) -> bool:
+def nests_deeper(valid_json: bytes, limit: int) -> bool:
     # Counts the opening brackets. `count` would look at one byte at a time.
     if len(valid_json) - len(valid_json.replace(b"{", b"").replace(b"[", b"")) <= limit:
         return False

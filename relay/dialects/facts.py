@@ -62,11 +62,17 @@ class Said(Struct):
 
 
 class Working(Struct):
-    """The agent is at work, though no person may have asked it to be."""
+    """The agent is at work, though no person may have asked it to be.
+
+    A `subagent` that `starts`, or that works after the turn's end, keeps the run busy until `TaskStopped`.
+    """
+
+    subagent: str = ""
+    starts: bool = False
 
 
 class TurnEnded(Struct):
-    """The agent waits for a prompt, and none of its subagents works."""
+    """The agent waits for a prompt, once no subagent is `Working`."""
 
     failed: bool = False
 

@@ -212,7 +212,7 @@ class Prompt(_Step, tag="relay.prompt"):
         return Entry("prompt", self.text, task=self.task, parent=self.parent)
 
     def facts(self) -> tuple[Fact, ...]:
-        return () if self.task else (facts.Prompted(self.text),)
+        return (facts.Working(self.task, starts=True) if self.task else facts.Prompted(self.text),)
 
 
 class Said(_Step, tag="relay.said"):
@@ -240,7 +240,7 @@ class ToolCall(_Step, tag="relay.tool_call"):
         return Entry("call", key=self.id, task=self.task, parent=self.parent, arguments=self.input or {})
 
     def facts(self) -> tuple[Fact, ...]:
-        return (facts.Working(),)
+        return (facts.Working(self.task),)
 
 
 class ToolResult(_Step, tag="relay.tool_result"):

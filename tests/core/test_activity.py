@@ -70,3 +70,31 @@ def test_a_cancelled_run_is_no_failure_except_in_a_released_journal(said, readin
         replayed.enter(wire.decode_record(record))
     assert replayed.entities.runs["r"] == (run := core.entities.runs["r"])
     assert (run.outcome, run.failed) == (outcome, failed)
+
+
+def test_a_run_is_idle_only_while_its_turn_is_over_and_no_subagent_works():
+    def step(type, task="", **fields):
+        return line(type=f"relay.{type}", task=task, **fields)
+
+    core = machine(PROMPT)
+    for event, idle in (
+        (step("tool_call", "never says that it stopped", id="c", tool="ls"), False),
+        (step("prompt", "helper", text="look"), False),
+        (step("turn_ended"), False),
+        (step("turn_ended", "helper"), True),
+        (step("tool_call", "late", id="d", tool="ls"), False),
+        (step("turn_ended", "late"), True),
+        (step("run_ended"), False),
+        (step("turn_ended"), False),
+    ):
+        assert bool(publish(core, event).entities.runs["r"].idle_since) == idle, event
+
+
+@pytest.mark.parametrize("replies", [False, True])
+def test_a_reply_that_arrives_ends_the_wait_and_a_late_confirmation_does_not(replies):
+    core = machine(PROMPT)
+    core.apply(commands.Open(AT, "r", "s", "", takes=["messages"]))
+    tell, turn_ended = commands.Tell(AT, "r", "me", "more", HOURS_LATER), line(type="relay.turn_ended")
+    (told,) = (publish(core, turn_ended) if replies else core).apply(tell)
+    publish(core, turn_ended, line(type="relay.message_delivered", message=told.seq))
+    assert (core.entities.runs["r"].idle_since is None) == replies

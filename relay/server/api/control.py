@@ -10,9 +10,11 @@ import msgspec
 
 from relay import units, wire
 from relay.core import commands
+from relay.dialects.decoding import NESTING_MAX, nests_deeper
 from relay.library_internals import problem_in
 from relay.server.api.request import Request
 from relay.server.state.hub import Unavailable
+from relay.server.state.store import DISK_ERRORS, describe_trouble
 from relay.wire import Message
 
 FRAME_BYTES_MAX = 1 << 20
@@ -27,6 +29,14 @@ class _Referenced(msgspec.Struct):
 
 _decode_request = msgspec.json.Decoder(wire.Request).decode
 _decode_ref = msgspec.json.Decoder(_Referenced).decode
+_KINDS = {
+    str: "text",
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
+    list: "a list",
+    dict: "an object",
+}
 _BAD_INPUT = (msgspec.DecodeError, ValueError, RecursionError)
 
 
@@ -57,6 +67,9 @@ class Decider:
             self._unanswered += 1
             try:
                 request = _decode_request(line)
+                # An edit is stored inside other objects, which must still be readable.
+                if nests_deeper(line, NESTING_MAX):
+                    raise ValueError(f"nested deeper than {NESTING_MAX} levels")
             except _BAD_INPUT as error:
                 reason = str(problem_in(error))[:300]
                 self._answer(_ref_of(line), [wire.Error("invalid", reason)])
@@ -84,6 +97,9 @@ class Decider:
             edit = await self._edit(request)
         except Unavailable as error:
             edit = wire.Error("unavailable", str(error))
+        except DISK_ERRORS as error:
+            self._hub.note_error(error)
+            edit = wire.Error("unavailable", describe_trouble(error))
         finally:
             self._editing = None
         if isinstance(edit, wire.Error):
@@ -93,21 +109,26 @@ class Decider:
         self._submit_queued()
 
     async def _edit(self, request: wire.EditRequest) -> commands.Decide | wire.Error:
-        number, queries = request.approval, self._request.queries
-        await self._hub.order.catch_up()
+        number, queries, services = request.approval, self._request.queries, self._request.services
+        if not await self._hub.order.catch_up():
+            raise Unavailable(self._hub.trouble or "this node is behind its cluster")
         approval = await queries.durably(lambda: queries.approval(number))
         if not approval or request.at not in (None, approval.at):
             return wire.Error("not_found", f"there is no approval {number}")
         (call,) = await queries.whole_calls([approval.call])
         edited = msgspec.structs.replace(call, input=call.input | request.input)
-        if call.cut or len(msgspec.json.encode(edited.input)) > EDITED_BYTES_MAX:
+        whole = msgspec.json.encode(edited.input)
+        if call.cut or len(whole) > EDITED_BYTES_MAX:
             return wire.Error("invalid", f"approval {number} cannot be edited: its call is cut, or too large")
-        if approval.state == "pending" and (rule := self._request.services.policy.denies(approval, edited)):
+        for name in call.editable:
+            if (kind := _kind_of(call.input.get(name))) not in (None, _kind_of(edited.input.get(name))):
+                return wire.Error("invalid", f"the field {name} must stay {kind}")
+        if approval.state == "pending" and (rule := services.policy.denies(approval, edited)):
             return wire.Error("invalid", f"the rule {rule} denies the edited call")
         edit = commands.Decide(
             units.now(), number, True, self._by, note=request.note or "", asked_at=approval.at
         )
-        edit.input, edit.changed = edited.input, list(request.input)
+        edit.input, edit.changed = whole, list(request.input)
         return edit
 
     def _command(self, request: wire.Request) -> commands.Command:
@@ -132,6 +153,11 @@ class Decider:
         self._unanswered -= 1
         self._connection.send(wire.encode(msgspec.structs.replace(replies[0], ref=ref)))
         self.writable()
+
+
+def _kind_of(value: object) -> str | None:
+    """An adapter hands the field to its agent as it is, and the agent expects what it wrote itself."""
+    return _KINDS.get(type(value))
 
 
 def _ref_of(line: bytes) -> wire.Ref:

@@ -28,7 +28,11 @@ class Presence:
     def arrive(self, run: str, stream: str, publisher: Publisher) -> Publisher | None:
         """Returns the connection that this one replaces."""
         streams = self.streams.setdefault(run, {})
-        replaced, streams[stream] = streams.get(stream), publisher
+        replaced = streams.get(stream)
+        if replaced and not replaced.takes_messages:
+            # It joins the end of the line, or two connections would each get the same message.
+            del streams[stream]
+        streams[stream] = publisher
         if replaced and replaced.takes_messages and (heir := self.message_taker(run)):
             heir.hand_messages()
         return replaced

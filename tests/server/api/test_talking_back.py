@@ -1,5 +1,7 @@
 """Questions, edits and messages, between plain WebSocket peers and a real daemon."""
 
+import json
+
 from tests.support import ask, line, until
 
 QUESTION = {"text": "Which database?", "options": ["Postgres", "SQLite"], "multiple": False}
@@ -87,6 +89,9 @@ def test_an_edit_takes_only_what_was_offered_and_is_never_sent_as_a_decision(sta
         line(type="relay.approval_requested", id="a", tool="shell", input=asked, editable=["command"])
     )
     assert edit(notes="")["code"] == edit()["code"] == "invalid"
+    for mistyped in (None, 5, ["ls"]):
+        assert edit(command=mistyped)["message"] == "the field command must stay text"
+    assert "nested deeper" in edit(command=json.loads("[" * 300 + "]" * 300))["message"]
     assert edit(command="ls && rm -rf /")["message"] == "the rule no rm denies the edited call"
     assert edit(command="make stage")["op"] == "ok"
     assert daemon.decide(newest(daemon)["approval"])["code"] == "not_pending"
@@ -107,6 +112,8 @@ def test_messages_go_in_order_to_one_connection_until_they_are_confirmed(daemon)
     assert daemon.control(op="tell", run="r1", text="one", key="k")["seq"] == one
     daemon.control(op="tell", run="r1", text="two")
     assert (told(first), told(second), told(silent)) == (["one", "two"], [], [])
+
+    assert told(daemon.publisher(stream="silent", takes="messages")) == []
 
     first.publish(line(type="relay.message_delivered", message=one))
     first.close()
