@@ -1,5 +1,6 @@
 """The `relay` command."""
 
+import gc
 import sys
 
 
@@ -10,8 +11,13 @@ def main() -> None:
 
         sys.exit(command.main(sys.argv[2:]))
 
-    from relay.cli import relay
+    # Imports make many objects and no garbage. Searching them for it would take a third of a short command.
+    gc.disable()
+    from relay.cli import find_command, relay
 
+    find_command("".join(sys.argv[1:2]))
+    gc.freeze()
+    gc.enable()
     relay(prog_name="relay")
 
 

@@ -14,12 +14,15 @@ import urllib.request
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from urllib.parse import urlencode
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
+
+from tests import forking
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "tests" / "samples"
@@ -28,6 +31,8 @@ RELAY = [sys.executable, "-m", "relay"]
 PATIENCE_SECONDS = 30
 
 _reservations = []
+# Made once, since an opener takes longer to make than a request does.
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def needs(*programs):
@@ -70,10 +75,20 @@ def environment(**variables):
 
 
 def relay(*arguments, input=None, **variables):
-    command = [*RELAY, *map(str, arguments)]
-    return subprocess.run(
-        command, input=input, capture_output=True, env=environment(**variables), timeout=120
-    )
+    """Run a command to its end, with `input` on a pipe."""
+    arguments, (reading, writing) = list(map(str, arguments)), os.pipe()
+    with TemporaryFile() as stdout, TemporaryFile() as stderr:
+        with open(reading, "rb") as stdin:
+            process = forking.start(arguments, environment(**variables), stdin, stdout, stderr)
+        try:
+            with suppress(BrokenPipeError), open(writing, "wb") as feed:
+                feed.write(input or b"")
+            status = process.wait(120)
+        finally:
+            process.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
 
 
 def line(**fields):
@@ -163,15 +178,14 @@ class Daemon:
         return self.log_path.read_text()
 
     def start(self, wait_for="/readyz"):
-        place = ["--listen", f"127.0.0.1:{self.port}", "--data-dir", self.data_dir]
-        with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                [*(self.program or RELAY), "serve", *place, *self.flags],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=environment(**self.variables),
-            )
+        place = ["--listen", f"127.0.0.1:{self.port}", "--data-dir", str(self.data_dir)]
+        arguments, env = ["serve", *place, *self.flags], environment(**self.variables)
+        with self.log_path.open("ab") as log, open(os.devnull, "rb") as nothing:
+            options = {"env": env, "stdin": nothing, "stdout": log, "stderr": log}
+            if self.program:
+                self.process = subprocess.Popen([*self.program, *arguments], **options)
+            else:
+                self.process = forking.start(arguments, **options)
         until(lambda: self._answers(wait_for), 60)
         return self
 
@@ -205,7 +219,7 @@ class Daemon:
         headers = ({"Authorization": f"Bearer {self.token}"} if self.token else {}) | (headers or {})
         request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", body, headers, method=method)
         try:
-            response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30)
+            response = _direct.open(request, timeout=30)
         except urllib.error.HTTPError as error:
             response = error
         with response:

@@ -27,16 +27,20 @@ MODULES = {
 }
 
 
+def find_command(name: str) -> click.Command | None:
+    for module, names in MODULES.items():
+        if name in names:
+            command: click.Command = getattr(import_module(f"relay.cli.{module}"), name)
+            return command
+    return None
+
+
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for names in MODULES.values() for name in names]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module, names in MODULES.items():
-            if cmd_name in names:
-                command: click.Command = getattr(import_module(f"relay.cli.{module}"), cmd_name)
-                return command
-        return None
+        return find_command(cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
