@@ -81,7 +81,8 @@ def test_idle_connections_cannot_starve_the_journal_or_shut_others_out(make_daem
             assert len(os.listdir(f"/proc/{process.pid}/fd")) < 110
         assert daemon.metric("relay_journal_segments") >= 20
         assert daemon.metric("relay_connections_refused_total") > 0
-        assert daemon.metric("relay_connections_limit") == 48
+        # Of the 64 sockets, a quarter is kept for people and a quarter for plain requests.
+        assert daemon.metric("relay_connections_limit") == 32
     assert "ERROR" not in daemon.log
 
 
