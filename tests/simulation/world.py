@@ -17,7 +17,7 @@ from relay.server.settings import Settings
 from relay.server.state import record_search
 from relay.server.state.hub import Hub, Unavailable
 from relay.server.state.queries import Queries
-from relay.server.state.store import DISK_ERRORS, Store
+from relay.server.state.store import DISK_ERRORS, Reload, Store
 from relay.server.state.upkeep import Upkeep
 from tests.simulation.disk import PowerLoss, SimulatedDisk
 from tests.support import ask, line
@@ -39,6 +39,15 @@ class InlineStore(Store):
         return result
 
 
+class StrictHub(Hub):
+    """The daemon's hub outlives any fault, and so would swallow a failed assertion in a reply's callback."""
+
+    def _fail(self, error):
+        if not isinstance(error, (Reload, *DISK_ERRORS)):
+            raise error
+        super()._fail(error)
+
+
 class Agent:
     """Keeps every line that it made, and resumes from where the welcome says."""
 
@@ -50,6 +59,8 @@ class Agent:
         # What it would run if the request at each pos were allowed.
         self.commands = {}
         self.rejected = set()
+        # The id that its latest call had details for.
+        self._detailed = None
         self.connection = None
 
     def act(self, hub):
@@ -72,9 +83,14 @@ class Agent:
         id, roll = f"a{random.randrange(3)}", random.random()
         # No two are alike, and some are large enough to be set aside.
         command = f"{self.run} {self.stream} {len(self.lines)}" + " " * random.choice([0, 0, 0, 120])
-        if roll < 0.15:
+        detailed, self._detailed = self._detailed, None
+        if detailed and roll < 0.6:
+            # Those details are stale now, whatever became of their request.
+            texts = [ask(detailed, command)]
+        elif roll < 0.15:
             texts = [ask(id, command)]
         elif roll < 0.3:
+            self._detailed = id
             request = random.choice(
                 [ask(id, "in short")] * 3 + [ask(id)[:-1], line(type="relay.note", text="left out")]
             )
@@ -91,6 +107,8 @@ class Agent:
 
 
 class Connection:
+    takes_messages = False
+
     def __init__(self, agent, hub):
         self.agent, self.hub = agent, hub
         self.sent = None
@@ -165,7 +183,7 @@ class World:
             store = InlineStore(self.disk, self._directory, SETTINGS)
             store.random = self.random
             with closing(store):
-                asyncio.run(self._live(Hub(store), steps))
+                asyncio.run(self._live(StrictHub(store), steps))
         self.disk.lose_power()
         self._disturb_index()
 
