@@ -17,7 +17,7 @@ test: .venv/installed-dev
 # Real agents take 2 GB, so every clone with the same lock file shares one installation. They need Node 24 or later.
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/relay-ci
 AGENTS := $(CACHE)/agents-$(firstword $(shell cksum tests/agents/package-lock.json))
-test-agents: install-agents
+test-agents: install-agents .venv/installed-frameworks
 	$(BIN)/pytest --numprocesses 3 $(or $(ARGS),tests/agents)
 
 install-agents: .venv/installed-dev $(AGENTS)/installed
@@ -69,3 +69,7 @@ $(BIN)/pip:
 	$(INSTALL) '.[dev]'
 	@$(COMPILE)
 	@touch $@ .venv/installed
+
+.venv/installed-frameworks: .venv/installed-dev
+	$(INSTALL) '.[frameworks]'
+	@touch $@

@@ -1,7 +1,7 @@
 """Reads past approvals and records from a relay, for the reports."""
 
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 
 import msgspec
 
@@ -84,7 +84,9 @@ async def records_since(
 class Calendar:
     """Dates records: an imported one by its event's own time, or else by that of the event before."""
 
-    def __init__(self) -> None:
+    def __init__(self, started_at: Callable[[str], str | None]) -> None:
+        """`started_at` gives a run's start, for the events before its first dated one."""
+        self._started_at = started_at
         self._imported_at: dict[str, str] = {}
 
     def date(self, record: wire.Record) -> wire.Record:
@@ -92,7 +94,9 @@ class Calendar:
             return record
         if isinstance(record, wire.EventRecord) and (own := date_imported(event_of(record), record.at)):
             self._imported_at[record.run] = own
-        return msgspec.structs.replace(record, at=self._imported_at.get(record.run, record.at))
+        elif record.run not in self._imported_at:
+            self._imported_at[record.run] = self._started_at(record.run) or record.at
+        return msgspec.structs.replace(record, at=self._imported_at[record.run])
 
 
 def _earliest(period: Period) -> str:

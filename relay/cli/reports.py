@@ -101,8 +101,12 @@ def log(
         found = past.find_run(address, id) if id else None
         return found is not None and labels.items() <= found.labels.items()
 
+    def started_at(id: str) -> str | None:
+        found = past.find_run(address, id)
+        return found.started_at if found else None
+
     async def print_records() -> int:
-        calendar, printed, gap = past.Calendar(), 0, None
+        calendar, printed, gap = past.Calendar(started_at), 0, None
         async for item, line in await past.records_since(address, period, run):
             if isinstance(item, wire.Gap):
                 gap = item
@@ -190,6 +194,8 @@ def usage(
             terminal.status(f"runs that report no usage, so that no budget applies: {count:,}")
         if count := everything.unpriced_runs:
             terminal.status(f"runs whose tokens have no price, and are not in USD: {count:,}")
+        if count := everything.partial_runs:
+            terminal.status(f"runs whose figures are lower bounds: {count:,}")
 
 
 def _write_csv(by: list[str], groups: dict[Group, Totals]) -> None:
@@ -222,7 +228,7 @@ def _figures(totals: Totals) -> list[str]:
     minutes, seconds = divmod(round(totals.waiting_seconds), 60)
     return [
         *(f"{count:,}" for count in (totals.runs, totals.input_tokens, totals.output_tokens)),
-        "-" if totals.usd is None else f"{totals.usd:,.2f}",
+        "-" if totals.usd is None else f"{'~' * bool(totals.estimated_runs)}{totals.usd:,.2f}",
         *(f"{count:,}" for count in (totals.approvals, totals.allowed, totals.denied, totals.by_rule)),
         f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
     ]

@@ -4,17 +4,20 @@ import asyncio
 import signal
 import sys
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 import click
 from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, track
 
 from relay import wire
 from relay.cli import terminal
 from relay.cli.connecting import connects
 from relay.cli.options import check_run, label_option
 from relay.client.address import Address
+from relay.client.log_files import PATTERN, File, by_session, files_in
 from relay.client.naming import chosen_labels
 from relay.client.source import Source
 from relay.client.upload import Options, Upload
@@ -28,6 +31,28 @@ PROGRESS_BAR_BYTES_MIN = 4 << 20
 STOP_SECONDS_MAX = 5
 
 
+@dataclass
+class _Count:
+    runs: dict[str, None] = field(default_factory=dict)
+    lines: int = 0
+    new: int = 0
+    rejected: int = 0
+
+    def add(self, upload: Upload) -> None:
+        lines = sum(stream.pos for stream in upload.streams.values())
+        self.runs |= dict.fromkeys(upload.streams)
+        self.lines += lines
+        self.new += min(upload.sent, lines)
+        self.rejected += len(upload.rejected)
+
+    def __str__(self) -> str:
+        if not (runs := self.runs):
+            return "no lines to send"
+        where = f"run {', '.join(runs)}" if len(runs) <= RUNS_NAMED_MAX else f"{len(runs):,} runs"
+        rejected = f", {self.rejected:,} rejected" if self.rejected else ""
+        return f"{self.lines:,} line{'s' * (self.lines != 1)} in {where} ({self.new:,} new{rejected})"
+
+
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option(
@@ -39,7 +64,7 @@ STOP_SECONDS_MAX = 5
 @click.option(
     "--dialect",
     type=click.Choice(sorted(DIALECTS)),
-    help="Read the lines as this. Default: guess for each line.",
+    help="Read the lines as this. Default: recognise a log, or guess for each line.",
 )
 @connects("publish")
 def send(
@@ -52,6 +77,9 @@ def send(
     dialect: str | None,
 ) -> None:
     """Publish files of JSON lines, or - for standard input.
+
+    An agent's own log becomes one run for each session. With --history, a FILE may be a folder, such as
+    ~/.claude/projects.
 
     Sending a file again adds only what is new. Decisions and cancels are printed as JSON lines.
     """
@@ -67,22 +95,52 @@ def send(
 async def _send_all(files: tuple[str, ...], options: Options) -> bool:
     stop = asyncio.Event()
     if not options.follow:
-        return all([await _send(name, options, stop) for name in files])
+        return all([await _send_named(name, options, stop) for name in files])
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    return all(await asyncio.gather(*(_send(name, options, stop) for name in dict.fromkeys(files))))
+    return all(await asyncio.gather(*(_send(File(name), options, stop) for name in dict.fromkeys(files))))
 
 
-async def _send(name: str, options: Options, stop: asyncio.Event) -> bool:
+async def _send_named(name: str, options: Options, stop: asyncio.Event) -> bool:
+    if name == "-" or not Path(name).is_dir():
+        return await _send(by_session([name], options.dialect)[0], options, stop)
+    shown = one_line(name, 1000)
+    if not options.history:
+        click.echo(f"cannot read {shown}: it is a folder. Pass --history to import its files", err=True)
+        return False
+    if not (names := files_in(Path(name))):
+        click.echo(f"{shown}: there is no {PATTERN} file in this folder", err=True)
+        return False
+    files, count, whole = by_session(names, options.dialect), _Count(), True
+    console = Console(stderr=True)
+    for file in track(files, "importing", console=console, transient=True, disable=not console.is_terminal):
+        whole &= await _send(file, options, stop, count)
+    click.echo(f"{shown}: {count}", err=True)
+    return whole
+
+
+async def _send(file: File, options: Options, stop: asyncio.Event, within: _Count | None = None) -> bool:
+    """A file that is sent `within` something larger is counted there, and has no summary of its own."""
+
+    async def send_subagent(subagent: File) -> None:
+        sent.append(await _send(subagent, options, stop, count))
+
     def show_rejection(line: int, reason: str) -> None:
         if len(upload.rejected) <= REJECTIONS_SHOWN_MAX or options.follow:
             click.echo(f"{shown} line {line}: {one_line(reason, 400)}", err=True)
 
+    name, count = file.name, within or _Count()
+    sent: list[bool] = []
+    subagents = [(subagent.started_at, partial(send_subagent, subagent)) for subagent in file.subagents]
     shown = "standard input" if name == "-" else one_line(name, 1000)
     try:
         with closing(Source(name, options.follow)) as source:
-            upload = Upload(source, replace(options, on_rejected=show_rejection))
-            large = source.size >= PROGRESS_BAR_BYTES_MIN and not options.follow and sys.stderr.isatty()
+            upload = Upload(source, replace(options, on_rejected=show_rejection), subagents)
+            large = (
+                source.size >= PROGRESS_BAR_BYTES_MIN
+                and not (options.follow or within)
+                and sys.stderr.isatty()
+            )
             if not options.follow:
                 await (_with_progress_bar(upload, shown) if large else upload.run())
             elif not await _follow(upload, stop):
@@ -91,8 +149,10 @@ async def _send(name: str, options: Options, stop: asyncio.Event) -> bool:
     except OSError as error:
         click.echo(f"cannot read {shown}: {error.strerror}", err=True)
         return False
-    click.echo(f"{shown}: {_summarize(upload)}", err=True)
-    return not upload.rejected
+    count.add(upload)
+    if not within:
+        click.echo(f"{shown}: {count}", err=True)
+    return all(sent) and not upload.rejected
 
 
 async def _follow(upload: Upload, stop: asyncio.Event) -> bool:
@@ -120,13 +180,3 @@ async def _with_progress_bar(upload: Upload, name: str) -> None:
         while not (await asyncio.wait([sending], timeout=0.1))[0]:
             progress.update(bar, completed=upload.source.offset)
         await sending
-
-
-def _summarize(upload: Upload) -> str:
-    runs = list(upload.streams)
-    if not runs:
-        return "no lines to send"
-    lines = sum(stream.pos for stream in upload.streams.values())
-    where = f"run {', '.join(runs)}" if len(runs) <= RUNS_NAMED_MAX else f"{len(runs):,} runs"
-    rejected = f", {len(upload.rejected):,} rejected" if upload.rejected else ""
-    return f"{lines:,} line{'s' * (lines != 1)} in {where} ({min(upload.sent, lines):,} new{rejected})"

@@ -13,6 +13,7 @@ from relay.cli import past
 from relay.cli.period import Period, local
 from relay.client import api, watching
 from relay.client.address import Address
+from relay.client.log_formats import HARNESSES
 from relay.core.entities import Entities, NoArchive
 from relay.core.ledger import Ledger
 from relay.core.usage import NOTHING
@@ -41,9 +42,14 @@ class Totals(Struct):
     by_rule: int = 0
     expired: int = 0
     waiting_seconds: float = 0.0
+    # Runs whose cost is an estimate, and those whose figures are lower bounds.
+    estimated_runs: int = 0
+    partial_runs: int = 0
 
     def add_run(self, run: RunView, usage: Usage) -> None:
         self.runs += 1
+        self.estimated_runs += run.usd_estimated
+        self.partial_runs += run.usage_partial
         for name in TOKEN_COUNTS:
             setattr(self, name, getattr(self, name) + getattr(usage, name))
         if usage.usd is not None:
@@ -100,8 +106,11 @@ def _usage_by_day(address: Address, run: RunView, period: Period, daily: bool) -
     if whole and not (daily and first_day != local(run.last_at, DAY)):
         return {first_day: total}
     days: dict[str, Usage] = {}
-    for day, usage in asyncio.run(_replay(address, run, period)).items():
-        if run.usd_estimated and total.usd is not None:
+    replayed = asyncio.run(_replay(address, run, period))
+    # A log may state its cost only when the session is left, days after the work.
+    late = run.dialect in HARNESSES and any(usage.tokens and not usage.usd for usage in replayed.values())
+    for day, usage in replayed.items():
+        if (run.usd_estimated or late) and total.usd is not None and total.tokens:
             usage = msgspec.structs.replace(usage, usd=total.usd * usage.tokens / total.tokens)
         rest = rest.minus(usage)
         if day:
@@ -114,7 +123,7 @@ def _usage_by_day(address: Address, run: RunView, period: Period, daily: bool) -
 
 async def _replay(address: Address, run: RunView, period: Period) -> dict[str | None, Usage]:
     """Usage by day, or under None outside the period. The ledger knows which reports are running totals."""
-    ledger, calendar = Ledger(Entities(NoArchive()), 0), past.Calendar()
+    ledger, calendar = Ledger(Entities(NoArchive()), 0), past.Calendar(lambda _: run.started_at)
     days: dict[str | None, Usage] = {}
     events, so_far = 0, NOTHING
     day_of = cache(lambda minute: local(f"{minute}Z", DAY))

@@ -5,7 +5,7 @@ import os
 import stat
 import tempfile
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +16,7 @@ from relay import wire
 from relay.client.descriptors import read_chunks
 
 READ_BYTES = 256 << 10
+OPENING_BYTES_MAX = 4 << 20
 POLL_SECONDS = 0.02
 
 Line = tuple[int, bytes]
@@ -51,6 +52,15 @@ class Source:
 
     def close(self) -> None:
         self._file.close()
+
+    def opening_lines(self) -> Iterator[bytes]:
+        """The lines that are there now, as far as they lie within `OPENING_BYTES_MAX`."""
+        rest = b""
+        for offset in range(0, min(self.size, OPENING_BYTES_MAX), READ_BYTES):
+            whole, _, rest = (rest + os.pread(self._file.fileno(), READ_BYTES, offset)).rpartition(b"\n")
+            yield from wire.split_lines(whole)
+        if last := _whole_object(bytearray(rest)):
+            yield last
 
     async def read(self) -> AsyncIterator[list[Line]]:
         """Numbered lines from the start, some at a time. An empty list says that no more are there yet."""

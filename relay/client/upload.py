@@ -10,15 +10,15 @@ import hashlib
 import re
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import msgspec
 
 from relay import wire
-from relay.client import transport
+from relay.client import log_formats, naming, transport
 from relay.client.address import Address
 from relay.client.async_sender import AsyncSender
 from relay.client.backlog import Backlog, note
@@ -28,6 +28,7 @@ from relay.client.sender import IN_FLIGHT_BYTES_MAX, too_large
 from relay.client.source import Line, Replaced, Source
 from relay.client.spool import Header, Spool
 from relay.dialects.decoding import NotAnEvent, decode_lines
+from relay.dialects.table import OTHER
 
 CONNECTIONS_MAX = 32
 PATIENCE_SECONDS = 30
@@ -191,10 +192,17 @@ class _Session(msgspec.Struct):
 _decode_session = msgspec.json.Decoder(_Session).decode
 
 
+# When a subagent began, and what sends its file.
+Subagent = tuple[str, Callable[[], Awaitable[object]]]
+
+
 class Upload:
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, options: Options, subagents: Iterable[Subagent] = ()) -> None:
         self.source = source
-        self.options = options
+        # As they were given, and as the file's format makes them.
+        self._given = self.options = options
+        self.log: log_formats.Log | None = None
+        self._subagents = deque(subagents)
         self.mask = Mask(options.address.token)
         self.sent = 0
         self.rejected: set[int] = set()
@@ -259,7 +267,9 @@ class Upload:
         try:
             try:
                 async for lines in self.source.read():
-                    await self._route(lines)
+                    if lines and not self.streams:
+                        self._recognise()
+                    await self._route(await self._up_to_last_subagent(lines))
                     if lines:
                         last_line_at = time.monotonic()
                     elif not self.source.is_pipe or time.monotonic() - last_line_at > PIPE_PAUSE_SECONDS:
@@ -270,10 +280,36 @@ class Upload:
             await self._route(self._last_line())
             await self._drain()
             self._conclude()
+            while self._subagents:
+                await self._subagents.popleft()[1]()
         finally:
             for stream in self._open.values():
                 await stream.close()
             self._open = {}
+
+    def _recognise(self) -> None:
+        given, source = self._given, self.source
+        self.options, self.log = given, log_formats.recognise(source.opening_lines(), given.dialect)
+        if log := self.log:
+            labels = {"harness": log.harness}
+            if log.directory and not log.subagent:
+                labels["project"] = naming.run_labels(log.harness, log.directory)["project"]
+            # Nothing in a log waits for a decision, so it is live only while it is being written.
+            history = given.history or not (given.follow or source.is_pipe)
+            self.options = replace(given, dialect=log.dialect, labels=labels | given.labels, history=history)
+        elif not given.dialect and log_formats.is_foreign(list(source.opening_lines())):
+            self.options = replace(given, dialect=OTHER.name)
+
+    async def _up_to_last_subagent(self, lines: list[Line]) -> list[Line]:
+        """Send each subagent's file where it began, so that it follows its call. Returns the rest."""
+        start = 0
+        for index, (_, line) in enumerate(lines if self._subagents else ()):
+            while self._subagents and log_formats.marks_of(line).at > self._subagents[0][0]:
+                await self._route(lines[start:index])
+                await self._drain()
+                await self._subagents.popleft()[1]()
+                start = index
+        return lines[start:]
 
     def _last_line(self) -> list[Line]:
         if not (line := self.source.unfinished):
@@ -304,7 +340,7 @@ class Upload:
             by_run.setdefault(self.options.run or self._run_of(line[1]), []).append(line)
         for run, its_lines in by_run.items():
             if run not in self.streams:
-                name = f"file-{_short_hash(its_lines[0][1])}-{self._tries[run]}"
+                name = f"{'log' if self.log else 'file'}-{_short_hash(its_lines[0][1])}-{self._tries[run]}"
                 self.streams[run] = _Stream(self, run, name)
             stream = self.streams[run]
             if not stream.mismatched:
@@ -327,6 +363,10 @@ class Upload:
             await stream.open()
 
     def _run_of(self, line: bytes) -> str:
+        if log := self.log:
+            # Most formats name the session only where it begins, and a file may hold several.
+            log.session = log_formats.marks_of(line).session or log.session or self.source.stem
+            return naming.as_run_id(log.session)
         self._default_run = self._default_run or _as_id(self.source.stem, line)
         try:
             session = _decode_session(wire.as_stored(line)).session_id

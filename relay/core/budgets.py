@@ -1,28 +1,19 @@
-"""What a run has cost, and how that stands against its budgets. Every budget that selects a run applies."""
+"""How a run stands against its budgets. Every budget that selects a run applies."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from relay.core.matching import Patterns, Selector, fits
+from relay.core.matching import Selector
 from relay.core.model import Run
+from relay.core.prices import Cost, Price, cost_of
+from relay.core.usage import Consumption
 from relay.dialects.facts import COUNT_MAX
 
 MARK_PREFIX = "budget:"
 
 State = Literal["within", "exceeded", "unmetered"]
-PerMillion = Annotated[float, Meta(ge=0, le=COUNT_MAX)]
-
-
-class Price(Selector, kw_only=True):
-    """USD for a million tokens. Cached tokens are part of the input, and cost the same unless priced."""
-
-    dialect: Patterns | None = None
-    input: PerMillion
-    output: PerMillion
-    cache_read: PerMillion | None = None
-    cache_write: PerMillion | None = None
 
 
 class Budget(Selector, kw_only=True):
@@ -82,29 +73,15 @@ class Accounts(Struct, frozen=True):
     budgets: Sequence[Budget] = ()
     prices: Sequence[Price] = ()
 
-    def cost(self, run: Run) -> float | None:
-        """What the harness reported, or else its tokens at the first price that selects the run."""
-        usage = run.usage
-        if usage.usd is not None or not usage.tokens:
-            return usage.usd
-        for price in self.prices:
-            if fits(price.dialect, run.dialect or "relay") and price.selects(run.owner, run.labels):
-                read, written = usage.cache_read_tokens, usage.cache_write_tokens
-                total = (
-                    max(usage.input_tokens - read - written, 0) * price.input
-                    + usage.output_tokens * price.output
-                    + read * (price.input if price.cache_read is None else price.cache_read)
-                    + written * (price.input if price.cache_write is None else price.cache_write)
-                )
-                return round(total / 1e6, 9)
-        return None
+    def cost(self, run: Run, used: Consumption | None = None) -> Cost:
+        return cost_of(run, used or run.consumption(), self.prices)
 
     def spending(self, run: Run) -> Spending | None:
         """None for a run without a budget. An import has none."""
         if run.history and not run.live:
             return None
         budgets = [budget for budget in self.budgets if budget.selects(run.owner, run.labels)]
-        return Spending(budgets, run.usage.tokens, self.cost(run)) if budgets else None
+        return Spending(budgets, run.usage.tokens, self.cost(run).usd) if budgets else None
 
     def excesses(self, run: Run) -> list[Excess]:
         spending = self.spending(run)

@@ -5,8 +5,8 @@ from collections import Counter
 from msgspec import Struct, field
 
 from relay.core.model import Approval, Run
-from relay.core.usage import NOTHING
-from relay.dialects.facts import Asked, Usage
+from relay.core.usage import Consumption
+from relay.dialects.facts import Asked
 from relay.wire import Message
 
 
@@ -34,11 +34,4 @@ class Effects(Struct):
     kinds: list[type] = []
     decisions: Counter[tuple[str, bool]] = field(default_factory=Counter)
     waits: list[float] = []
-    usages: list[tuple[Usage, Usage]] = []
-
-    @property
-    def spent(self) -> Usage:
-        total = NOTHING
-        for before, after in self.usages:
-            total = total.plus(after.minus(before))
-        return total
+    usages: list[tuple[Run, Consumption, Consumption]] = []

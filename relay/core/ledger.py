@@ -10,6 +10,7 @@ from relay.core.activity import WORDS
 from relay.core.approvals import Approvals
 from relay.core.effects import Effects, Outgoing
 from relay.core.entities import Entities
+from relay.core.log_totals import LogTotals
 from relay.core.model import ApprovalState, Run, Stream, as_cancelled
 from relay.dialects import facts
 from relay.dialects.base import Event
@@ -30,6 +31,7 @@ AFTERTHOUGHTS = (
     *(facts.Spent, facts.Counted, facts.Metered),
     *(facts.Settled, facts.Ended, facts.TurnEnded, facts.Attached, facts.Delivered),
 )
+_SIGNS_OF_WORK = (facts.Prompted, facts.Said, facts.Working)
 
 
 class Ledger:
@@ -92,7 +94,9 @@ class Ledger:
                 run.dismissed = run.idle_since is not None
             case wire.EndRecord():
                 self._approvals(run, record.seq, record.at).abandon()
-                _end(run, facts.Ended(record.outcome), record.seq, record.at if run.live else run.last_at)
+                # A log that stops within a turn may be of a session that is still at work.
+                ended = facts.Ended(None if run.log and not run.live else record.outcome)
+                _end(run, ended, record.seq, record.at if run.live else run.last_at)
             case wire.FenceRecord():
                 self.stream(run, record.stream, record.seq, record.at).fence = record.seq
             case wire.MarkRecord():
@@ -122,8 +126,12 @@ class Ledger:
     ) -> None:
         """Needed only for an event that has facts, is imported, or follows the run's end."""
         if run.history and not run.live:
-            at = run.last_at = date_imported(event, at) or run.last_at
-            run.started_at = min(run.started_at, at)
+            at = _date(run, event, at)
+            if event.logged:
+                # No log says that its session is over, so each turn ends the run until more work follows.
+                run.started_by = 0
+                if known and facts.TurnEnded in map(type, known):
+                    known = (*known, facts.Ended(None, assumed=True))
         if run.history and run.live:
             # An old file does not say whether the run that it joins is going on now.
             known = tuple(
@@ -132,7 +140,7 @@ class Ledger:
             if reading > 1 and run.usage_live:
                 # It is the same session's log, and would count everything again.
                 known = tuple(fact for fact in known if not isinstance(fact, facts.Spent | facts.Counted))
-        elif run.ended_at is not None and not (known and isinstance(known[0], AFTERTHOUGHTS)):
+        elif run.ended_at is not None and _starts_again(event, known):
             run.ended_at, run.ended_seq, run.outcome, run.failed = None, 0, None, False
         for fact in known:
             # Commonest first, and by `is`: a `match` on classes costs several times as much.
@@ -167,6 +175,8 @@ class Ledger:
             elif type(fact) is facts.Delivered:
                 if not run.history:
                     messages.confirm(run, fact.message, at)
+            elif isinstance(fact, facts.Logged):
+                totals.read_log(run, stream, fact, _own_seconds(event))
             elif isinstance(fact, facts.Activity):
                 if type(fact) is facts.Prompted:
                     run.started_by = max(run.started_by, stream.number)
@@ -260,6 +270,31 @@ def _end(run: Run, fact: facts.Ended, seq: int, at: str) -> None:
 
 def facts_of(event: Event, reading: int) -> tuple[Fact, ...]:
     return event.facts() if reading > 1 else event.facts_as_released()
+
+
+def _starts_again(event: Event, known: tuple[Fact, ...]) -> bool:
+    if event.logged:
+        return any(isinstance(fact, _SIGNS_OF_WORK) for fact in known)
+    return not (known and isinstance(known[0], AFTERTHOUGHTS))
+
+
+def _date(run: Run, event: Event, imported_at: str) -> str:
+    """Date an imported run by this event, and return when that happened."""
+    own = date_imported(event, imported_at)
+    at = run.last_at = own or run.last_at
+    run.started_at = min(run.started_at, at)
+    if event.logged:
+        # A session's files overlap in time, and may come in any order.
+        run.log = run.log or LogTotals()
+        run.log.dated = max(run.log.dated, own or "")
+        at = run.last_at = run.log.dated or at
+    return at
+
+
+def _own_seconds(event: Event) -> float:
+    with suppress(ValueError, OverflowError, OSError):
+        return to_seconds(event.timestamp() or "")
+    return 0
 
 
 def date_imported(event: Event, imported_at: str) -> str | None:

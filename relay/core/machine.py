@@ -135,7 +135,7 @@ class Machine(Ledger):
         if command.run_seq and (run is None or run.number != command.run_seq):
             return [Error("unavailable", "retention has forgotten this run: connect again")]
         run = run or self._declare(at, command.run, command.owner, {}, [])
-        run.history, usage, first = history, run.usage, self.head + 1
+        run.history, used, first = history, run.consumption(), self.head + 1
         stream = self.stream(run, command.stream, first, at)
         origin = '"history":true,"stream"' if history else '"stream"'
         shared = f'"at":"{at}","kind":"event","run":"{run.id}",{origin}:"{stream.id}"'
@@ -169,8 +169,8 @@ class Machine(Ledger):
         effects.kinds += map(type, events)
         accepted = [event for event in events if isinstance(event, Event)] if replies else events
         self.advance(run, stream, pos, at, lines, accepted)  # type: ignore[arg-type]
-        if run.usage is not usage:
-            effects.usages.append((usage, run.usage))
+        if run.usage is not used.usage:
+            effects.usages.append((run, used, run.consumption()))
         replies.append(wire.Ack(pos))
         return replies
 

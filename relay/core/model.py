@@ -4,7 +4,8 @@ from enum import StrEnum
 
 from msgspec import UNSET, Struct
 
-from relay.core.usage import NOTHING, Meter
+from relay.core.log_totals import FileTotals, LogTotals
+from relay.core.usage import NOTHING, Consumption, Meter
 from relay.dialects.facts import Asked, Settled, Usage
 from relay.wire import Abandoned, Answered, Cancelled, CancelRecord, Decision, DecisionRecord, Edited
 
@@ -91,6 +92,7 @@ class Stream(Struct, omit_defaults=True):
     details_pos: int = 0
     # A grant that waits for the next tool call to say what it let through.
     grant: int | None = None
+    log: FileTotals | None = None
 
 
 class MessageState(StrEnum):
@@ -172,11 +174,15 @@ class Run(Struct, omit_defaults=True):
     meters: dict[str, Meter] = {}
     # The last total of each key that reports totals, oldest first.
     counters: dict[str, Usage] = {}
+    log: LogTotals | None = None
     marks: dict[str, str] = {}
 
     @property
     def ended(self) -> bool:
         return self.ended_at is not None
+
+    def consumption(self) -> Consumption:
+        return Consumption(self.usage, self.models, self.model, self.log.stated if self.log else NOTHING)
 
     @property
     def can_be_lost(self) -> bool:

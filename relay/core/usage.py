@@ -7,6 +7,16 @@ from relay.dialects.facts import Usage
 NOTHING = Usage()
 
 
+class Consumption(Struct, frozen=True):
+    """All of a run's usage that its cost depends on, at one moment."""
+
+    usage: Usage
+    models: dict[str, Usage]
+    model: str
+    # The part of `usage` that the agent's own totals in its logs cover.
+    stated: Usage
+
+
 class Meter(Struct):
     """One task's usage: `banked` from earlier attempts, and the `current` attempt's last reading."""
 

@@ -42,6 +42,8 @@ class Event(Struct, kw_only=True, gc=False):
     dialect: ClassVar[str]
     # Says nothing of what the run is doing now.
     quiet: ClassVar[bool] = False
+    # A row of an agent's own log.
+    logged: ClassVar[bool] = False
 
     @property
     def type(self) -> str:

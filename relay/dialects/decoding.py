@@ -40,6 +40,8 @@ def _decoder(*kinds: type[Event]) -> Decoder:
 class _Reading:
     """How the lines of a stream that declares no dialect are read: each by the first mark that it has."""
 
+    _unknown = Other
+
     def __init__(self, dialects: Iterable[Dialect] = GUESSED) -> None:
         dialects = (RELAY, *dialects)
         self._kinds = by_tag(kind for dialect in dialects for kind in dialect.events)
@@ -52,7 +54,7 @@ class _Reading:
     def recognise(self, line: bytes) -> Event:
         marks = _decode_marks(line)
         if not (kind := self._kind_of(marks)):
-            return _other(marks)
+            return _other(marks, self._unknown)
         try:
             return _decoder(kind)(line)
         except msgspec.ValidationError as error:
@@ -75,6 +77,7 @@ class _Declared(_Reading):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__([dialect])
         self._dialect = dialect
+        self._unknown = dialect.unread or Other
 
     def first_try(self) -> Decoder:
         fields = list(self._dialect.kinds)
@@ -98,8 +101,8 @@ class _Declared(_Reading):
         try:
             return super().recognise(line)
         except NotAnEvent:
-            if self._dialect is OTHER:
-                return _other(_decode_marks(line))
+            if self._dialect.unread:
+                return _other(_decode_marks(line), self._unknown)
             raise
 
     def _kind_of(self, marks: Any) -> type[Event] | None:
@@ -119,9 +122,9 @@ def _needs_version(kind: type[Event]) -> bool:
     return any(field.name == "v" and field.required for field in msgspec.structs.fields(kind))
 
 
-def _other(marks: Any) -> Other:
+def _other(marks: Any, kind: type[Other]) -> Other:
     name = getattr(marks, _telling_field(marks))
-    return Other(
+    return kind(
         name=name[:TYPE_CHARS_MAX] if isinstance(name, str) else "",
         ts=marks.ts if isinstance(marks.ts, str) else None,
     )

@@ -2,21 +2,31 @@
 
 from collections.abc import Iterable
 
-from relay.dialects.base import Event
+from relay.dialects.base import Event, Other
 
 # By the field that holds an event's tag, and then by that tag.
 Kinds = dict[str, dict[object, type[Event]]]
 
 
 class Dialect:
-    """`untagged` is for JSON-RPC, whose responses have no tag. It is one of `events`."""
+    """`untagged` is for JSON-RPC, whose responses have no tag. It is one of `events`.
 
-    def __init__(self, name: str, *events: type[Event], untagged: type[Event] | None = None) -> None:
+    With `unread`, no JSON object is rejected: one that is none of `events` becomes that.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *events: type[Event],
+        untagged: type[Event] | None = None,
+        unread: type[Other] | None = None,
+    ) -> None:
         if strangers := [kind.__name__ for kind in events if kind.dialect != name]:
             raise TypeError(f"{', '.join(strangers)} must have dialect = {name!r}")
         self.name = name
         self.events = events
         self.untagged = untagged
+        self.unread = unread
         self.kinds = by_tag(events)
 
 

@@ -209,9 +209,47 @@ class TaskStopped(Struct):
     resumable: bool = False
 
 
+class LogContext(Struct):
+    """What the later rows of a log leave unsaid. An empty field leaves what was said before."""
+
+    thread: str = ""
+    model: str = ""
+    # The session is a fork, and its log also tells of what its parent used.
+    forked: bool = False
+    partial: bool = False
+
+
+class Itemized(Struct):
+    """In a log, what the message `key` used. Its rows may repeat that."""
+
+    key: str
+    usage: Usage
+    model: str = ""
+    thread: str = ""
+
+
+class Accrued(Struct):
+    """In a log, all that the thread has used, and the part of it that its latest call took."""
+
+    total: Usage
+    latest: Usage | None = None
+    # A fork never copies such a row from its parent.
+    original: bool = False
+
+
+class Stated(Struct):
+    """In a log, the agent's own total for a session, which stood at `before` where that log takes it up."""
+
+    session: str
+    total: Usage
+    before: Usage
+    model: str = ""
+
+
+Logged = LogContext | Itemized | Accrued | Stated
 Activity = Prompted | Said | Working | TurnEnded | Attached
 Fact = (
     (Started | Ended | Activity | Delivered)
     | (Asked | Detailed | Settled | Called)
-    | (Spent | Counted | Metered | Attempted | TaskStopped)
+    | (Spent | Counted | Metered | Attempted | TaskStopped | Logged)
 )

@@ -1,14 +1,16 @@
 """Every dialect, by the name that streams declare and records are stored with."""
 
 from relay.dialects import acp, avatar, claude_code, codex, copilot, gemini, opencode, relay, speccoder
+from relay.dialects.base import Other
 from relay.dialects.dialect import Dialect
+from relay.dialects.logs import LOGS
 
 RELAY = relay.DIALECT
-OTHER = Dialect("other")
+OTHER = Dialect("other", unread=Other)
 # What a stream that declares nothing may speak. This never grows: later harnesses share tags with these.
 GUESSED = (avatar.DIALECT, speccoder.DIALECT, acp.DIALECT, claude_code.DIALECT)
 
-_ALL = (*GUESSED, codex.DIALECT, gemini.DIALECT, copilot.DIALECT, opencode.DIALECT, RELAY, OTHER)
+_ALL = (*GUESSED, codex.DIALECT, gemini.DIALECT, copilot.DIALECT, opencode.DIALECT, *LOGS, RELAY, OTHER)
 DIALECTS = {dialect.name: dialect for dialect in _ALL}
 if len(DIALECTS) < len(_ALL):
     raise TypeError("two dialects have the same name")

@@ -77,7 +77,8 @@ class Catalog:
 
     def view_run(self, run: Run) -> RunView:
         needs, needs_since = self.needs(run)
-        usage = msgspec.structs.replace(run.usage, usd=self._policy.cost(run))
+        cost = self._policy.cost(run)
+        usage = replace(run.usage, usd=cost.usd)
         return RunView(
             run=run.id,
             labels=run.labels,
@@ -88,7 +89,7 @@ class Catalog:
             events=run.events,
             rejected=run.rejected,
             **msgspec.structs.asdict(usage),
-            usd_estimated=usage.usd != run.usage.usd,
+            usd_estimated=cost.estimated,
             owner=run.owner,
             dialect=run.dialect or "relay",
             goal=one_line(run.goal),
@@ -100,7 +101,7 @@ class Catalog:
             ended_at=run.ended_at,
             budget=self._policy.budget(run),
             model=one_line(run.model),
-            usage_partial=run.usage_partial,
+            usage_partial=run.usage_partial or cost.partial,
             needs=needs,
             needs_since=needs_since,
             idle=run.idle_since is not None,

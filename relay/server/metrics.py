@@ -12,17 +12,17 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import get_args
 
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 from websockets.http11 import Response
 
 from relay import __version__, units
-from relay.core.model import ApprovalState
-from relay.core.usage import NOTHING
-from relay.dialects.base import Other
+from relay.core.model import ApprovalState, Run
+from relay.core.usage import NOTHING, Consumption
 from relay.dialects.decoding import NotAnEvent
-from relay.dialects.table import EVENTS
+from relay.dialects.table import DIALECTS, EVENTS
 from relay.server.auth.access import REASONS, Access
 from relay.server.net.acceptor import Acceptor
 from relay.server.net.connection import respond
@@ -38,10 +38,12 @@ WAIT_BUCKETS = (0.1, 1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 14400, 86400)
 LAG_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 LAG_PROBE_SECONDS = 0.25
 DISK_SECONDS_MAX = 2
+UNPRICED_RUNS_MAX = 1000
 TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
-EVENT_LABELS: dict[type, tuple[str, str]] = {Other: ("other", "other")} | {
+EVENT_LABELS: dict[type, tuple[str, str]] = {
     kind: (kind.dialect, str(kind.__struct_config__.tag)) for kind in EVENTS
 }
+EVENT_LABELS |= {dialect.unread: (name, "other") for name, dialect in DIALECTS.items() if dialect.unread}
 
 Gauge, Total = GaugeMetricFamily, CounterMetricFamily
 
@@ -77,6 +79,8 @@ class Metrics(Collector):
         self._decisions: Counter[tuple[str, bool]] = Counter()
         self._written_bytes = 0
         self._spent = NOTHING
+        # By run, its usage before and after what `_spent` still lacks.
+        self._unpriced: dict[int, tuple[Run, Consumption, Consumption]] = {}
         self._spent_shown = dict.fromkeys((*(f"{kind}_tokens" for kind in TOKEN_KINDS), "usd"), 0.0)
         self._disk: list[Metric] = []
         self.reload_failed = False
@@ -131,8 +135,20 @@ class Metrics(Collector):
             self._decisions.update(effects.decisions)
         for seconds in effects.waits:
             self._wait_seconds.observe(max(0, seconds))
-        if effects.spent is not NOTHING:
-            self._spent = self._spent.plus(effects.spent)
+        for run, before, after in effects.usages:
+            earlier = self._unpriced.get(run.number)
+            self._unpriced[run.number] = (run, earlier[1] if earlier else before, after)
+        if len(self._unpriced) > UNPRICED_RUNS_MAX:
+            self._price()
+
+    def _price(self) -> None:
+        """Put off until a scrape, since a commit should not wait for it."""
+        for run, before, after in self._unpriced.values():
+            old, new = (
+                replace(used.usage, usd=self._policy.cost(run, used).usd or 0) for used in (before, after)
+            )
+            self._spent = self._spent.plus(new.minus(old))
+        self._unpriced = {}
 
     def _ingest(self) -> Iterator[Metric]:
         hub = self._hub
@@ -171,13 +187,16 @@ class Metrics(Collector):
         yield Gauge("relay_auth_next_expiry_seconds", "Time until a token expires with no successor.", left)
 
     def _spending(self) -> Iterator[Metric]:
+        self._price()
         # A harness may correct its total downwards, and Prometheus would take any fall for a restart.
         shown = self._spent_shown
         for name in shown:
             shown[name] = max(shown[name], getattr(self._spent, name) or 0)
         used = {kind: shown[f"{kind}_tokens"] for kind in TOKEN_KINDS}
         yield _labelled(Total, "relay_model_tokens", "Model tokens that runs reported.", "kind", used)
-        yield Total("relay_model_cost_usd", "Cost that runs reported, in US dollars.", shown["usd"])
+        yield Total(
+            "relay_model_cost_usd", "Cost of runs in US dollars, reported or estimated.", shown["usd"]
+        )
 
     def _approvals(self) -> Iterator[Metric]:
         def oldest(instants: list[str]) -> float:

@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from relay.core.budgets import Budget, Price
+from relay.core.budgets import Budget
 from relay.core.matching import Pattern, Selector, check_name, fits, listed
+from relay.core.prices import Price
 from relay.core.rules import Rule
 from relay.units import Duration
 

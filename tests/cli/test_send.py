@@ -10,6 +10,7 @@ import pytest
 
 from relay.cli import send as command
 from relay.client.address import Address
+from relay.client.log_files import File
 from relay.client.upload import Options
 from tests.support import PATIENCE_SECONDS, RELAY, SAMPLES, ask, environment, free_port, line, relay, until
 
@@ -224,7 +225,7 @@ async def test_a_following_that_is_stopped_without_a_relay_fails(tmp_path, monke
     (path := tmp_path / "events.jsonl").write_text(ticks(1))
     (stop := asyncio.Event()).set()
     options = Options(Address.parse(f"ws://127.0.0.1:{free_port()}"), follow=True)
-    assert not await command._send(str(path), options, stop)
+    assert not await command._send(File(str(path)), options, stop)
     assert "stopped before all was acknowledged" in capsys.readouterr().err
 
 

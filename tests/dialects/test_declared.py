@@ -37,7 +37,8 @@ def test_the_lines_of_every_other_dialect_are_other(name):
     for its_name, lines in LINES.items():
         if its_name == "claude-code" and name in ("codex", "gemini"):
             continue  # Their hooks have the same names.
-        assert {decode(one, name).dialect for one in lines} == {name if its_name == name else "other"}
+        kept_as = name if its_name == name or DIALECTS[name].unread else "other"
+        assert {decode(one, name).dialect for one in lines} == {kept_as}
     assert decode('{"id":"a","text":"x","type":"relay.note"}', name).dialect == "relay"
 
 

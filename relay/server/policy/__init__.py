@@ -10,6 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from relay.core import budgets
 from relay.core.matching import listed
 from relay.core.model import Approval, Run
+from relay.core.prices import Cost
+from relay.core.usage import Consumption
 from relay.dialects.facts import Asked
 from relay.server.notify.notifier import Notifier
 from relay.server.policy.enforcer import Enforcer
@@ -68,8 +70,8 @@ class Policy:
         ruling = self._enforcer.judge(approval, call)
         return ruling.rule if ruling.action == "deny" else None
 
-    def cost(self, run: Run) -> float | None:
-        return self._accounts.cost(run)
+    def cost(self, run: Run, used: Consumption | None = None) -> Cost:
+        return self._accounts.cost(run, used)
 
     def budget(self, run: Run) -> dict[str, Any] | None:
         spending = self._accounts.spending(run)
