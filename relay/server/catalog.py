@@ -13,6 +13,7 @@ from relay.core.model import Approval, Run, RunMessage
 from relay.dialects.facts import Asked
 from relay.server.policy import Policy
 from relay.server.settings import Settings
+from relay.server.state.needs import needs_of, state_of
 from relay.server.state.queries import Queries, RunKey
 from relay.text import one_line
 from relay.views import (
@@ -61,19 +62,10 @@ class Catalog:
         self._lost_after = settings.lost_seconds
 
     def state_of(self, run: Run) -> str:
-        if run.ended:
-            return "ended"
-        if run.can_be_lost and self._queries.absent_seconds(run) >= self._lost_after:
-            return "lost"
-        return "waiting" if self._queries.pending_count(run) else "running"
+        return state_of(self._queries, run, self._lost_after)
 
     def needs(self, run: Run) -> tuple[str | None, str | None]:
-        """What the run waits for from a person, and since when."""
-        if oldest := self._queries.oldest_pending(run):
-            return "answer" if oldest.call.questions else "decision", oldest.at
-        if run.idle_since and not run.dismissed and self.state_of(run) == "running":
-            return "prompt", run.idle_since
-        return None, None
+        return needs_of(self._queries, run, self._lost_after)
 
     def view_run(self, run: Run) -> RunView:
         needs, needs_since = self.needs(run)

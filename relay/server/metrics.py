@@ -28,6 +28,7 @@ from relay.server.net.acceptor import Acceptor
 from relay.server.net.connection import respond
 from relay.server.policy import Policy
 from relay.server.state.hub import Committed, Hub
+from relay.server.state.needs import NEEDS, needs_of
 from relay.server.state.queries import DiskUsage, Queries
 from relay.server.viewers import Viewers
 from relay.wire import Role
@@ -67,7 +68,13 @@ class _Basics(Collector):
 
 class Metrics(Collector):
     def __init__(
-        self, hub: Hub, acceptor: Acceptor, access: Access, viewers: Viewers, policy: Policy
+        self,
+        hub: Hub,
+        acceptor: Acceptor,
+        access: Access,
+        viewers: Viewers,
+        policy: Policy,
+        lost_after: float,
     ) -> None:
         self._hub = hub
         self._queries = Queries(hub)
@@ -75,6 +82,7 @@ class Metrics(Collector):
         self._access = access
         self._viewers = viewers
         self._policy = policy
+        self._lost_after = lost_after
         self._events: Counter[type] = Counter()
         self._decisions: Counter[tuple[str, bool]] = Counter()
         self._written_bytes = 0
@@ -121,6 +129,7 @@ class Metrics(Collector):
         yield from self._spending()
         if self._queries.loaded:
             yield from self._approvals()
+            yield self._needs()
         yield from self._policy.collect()
 
     def _histogram(self, name: str, help: str, buckets: tuple[float, ...]) -> Histogram:
@@ -210,10 +219,16 @@ class Metrics(Collector):
         approvals = self._queries.open_approvals()
         asked = [a.at for a in approvals if a.state is ApprovalState.PENDING]
         decided = [a.decision.at for a in approvals if a.state is ApprovalState.DECIDED and a.decision]
-        yield Gauge("relay_approvals_pending", "Approvals that wait for a decision.", len(asked))
+        yield Gauge("relay_approvals_pending", "Calls and questions that wait for a person.", len(asked))
         yield Gauge("relay_approval_oldest_pending_seconds", "The longest such wait.", oldest(asked))
         yield Gauge("relay_decisions_undelivered", "Decisions that no harness has confirmed.", len(decided))
         yield Gauge("relay_decision_oldest_undelivered_seconds", "The oldest one's age.", oldest(decided))
+
+    def _needs(self) -> Metric:
+        queries = self._queries
+        found = Counter(needs_of(queries, run, self._lost_after)[0] for run in queries.live_runs())
+        counts = {need: found[need] for need in NEEDS}
+        return _labelled(Gauge, "relay_runs_needing", "Runs that wait for a person.", "needs", counts)
 
 
 def _disk_metrics(usage: DiskUsage) -> list[Metric]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 REMINDERS_MAX = 50
 
-Occasion = Literal["approval", "lost", "failed", "budget"]
+Occasion = Literal["approval", "idle", "finished", "lost", "failed", "budget"]
 
 
 # These log addresses, even in warnings, and an address is a secret.

@@ -21,4 +21,4 @@ class Services:
         self.viewers = Viewers(hub)
         self.policy = Policy(hub, settings)
         self.feed = Feed(hub, self.policy, settings)
-        self.metrics = Metrics(hub, acceptor, self.access, self.viewers, self.policy)
+        self.metrics = Metrics(hub, acceptor, self.access, self.viewers, self.policy, settings.lost_seconds)

@@ -20,6 +20,8 @@ class Notice(Struct, kw_only=True):
     approval: int | None = None
     tool: str | None = None
     reminder: int = 0
+    goal: str = ""
+    question: bool = False
 
 
 class Notification(Struct):

@@ -17,10 +17,11 @@ from relay.core.model import ApprovalState, Run
 from relay.dialects.facts import Asked
 from relay.server.notify import wording
 from relay.server.notify.delivery import Undelivered, deliver, room_at
-from relay.server.notify.owed import Owed, owed_for_approval, owed_for_run
+from relay.server.notify.owed import Owed, owed_for_approval, owed_for_idle, owed_for_run
 from relay.server.policy_settings import Destination
 from relay.server.state.hub import Hub
 from relay.server.state.leader_loop import lately, refused
+from relay.server.state.needs import needs_of
 from relay.server.state.queries import ENDED_RUNS_MAX, Queries
 from relay.threads import in_thread
 
@@ -57,10 +58,10 @@ class Notifier:
 
     @property
     def minds_ends(self) -> bool:
-        return self._destination.minds("failed") or self._destination.minds("budget")
+        return any(map(self._destination.minds, ("finished", "failed", "budget")))
 
     def note_end(self, run: Run) -> None:
-        if run.live and (run.failed or run.marks):
+        if run.live and (run.failed or run.marks or self._destination.minds("finished")):
             self._ended[run.id] = None
             if len(self._ended) > ENDED_RUNS_MAX:
                 del self._ended[next(iter(self._ended))]
@@ -86,7 +87,7 @@ class Notifier:
             await self._send(owed)
 
     def _owed(self) -> Iterator[Owed]:
-        everything = chain(self._owed_for_approvals(), self._owed_for_runs())
+        everything = chain(self._owed_for_approvals(), self._owed_for_idle_runs(), self._owed_for_runs())
         return (owed for owed in everything if owed.id not in self._unmarked)
 
     def _owed_for_approvals(self) -> Iterator[Owed]:
@@ -97,6 +98,17 @@ class Notifier:
             run = self._queries.run(approval.run)
             if run and (owed := owed_for_approval(self._destination, approval, run, clock.age)):
                 yield owed
+
+    def _owed_for_idle_runs(self) -> Iterator[Owed]:
+        if not self._destination.minds("idle"):
+            return
+        # What ended the wait may have happened while nobody led, and be still on its way.
+        led_for = time.monotonic() - self._led_since
+        for run in self._queries.live_runs():
+            if run.idle_since and needs_of(self._queries, run, self._lost_after)[0] == "prompt":
+                idle_seconds = min(self._hub.clock.age(run.idle_since), led_for)
+                if owed := owed_for_idle(self._destination, run, idle_seconds):
+                    yield owed
 
     def _owed_for_runs(self) -> Iterator[Owed]:
         destination, queries, now = self._destination, self._queries, time.monotonic()
@@ -121,7 +133,10 @@ class Notifier:
     async def _send(self, owed: list[Owed]) -> None:
         hub, generation, destination = self._hub, self._hub.generation, self._destination
         await hub.durable()
-        told = [one.as_notice(self._public_url, await self._shown_call(one, destination)) for one in owed]
+        told = [
+            one.as_notice(self._public_url, await self._shown_call(one, destination), destination.commands)
+            for one in owed
+        ]
         notification = wording.compose(told, self._public_url, time.time(), room_at(destination))
         if not hub.leading or hub.generation != generation:
             return

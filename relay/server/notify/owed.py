@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from relay.core import budgets
-from relay.core.ledger import MARKS_MAX
+from relay.core import budgets, messages
+from relay.core.ledger import MARKS_MAX, latest_mark
 from relay.core.model import Approval, Run
 from relay.core.rules import command_of
 from relay.dialects.base import describe_call
@@ -13,9 +13,14 @@ from relay.dialects.facts import Asked
 from relay.server.notify.notification import Notice
 from relay.server.notify.wording import quote
 from relay.server.policy_settings import Destination
-from relay.units import spell_duration
+from relay.units import now, spell_duration
 
 TOOL_CHARS_MAX = 40
+GOAL_CHARS_MAX = 100
+# A headless run's last turn ends a moment before the run does, and nobody need reply to that.
+IDLE_SECONDS_MIN = 3.0
+# Whoever ended such a run knows of it, or has been told that it is lost or past its budget.
+UNREMARKABLE_OUTCOMES = ("cancelled", "abandoned")
 # Reminders stop short of the bound on marks: a destination whose mark was pushed out would be told anew.
 REMINDED_MARKS_MAX = MARKS_MAX - 20
 
@@ -34,8 +39,8 @@ class Owed(Struct, frozen=True):
     def id(self) -> str:
         return f"{self.approval.number if self.approval else self.run.number}:{self.key}"
 
-    def as_notice(self, public_url: str, call: Asked | None) -> Notice:
-        """Without `call`, it does not say what was asked."""
+    def as_notice(self, public_url: str, call: Asked | None, quoting: bool) -> Notice:
+        """Without `quoting`, it has none of the words of the call, the goal or the model."""
         run, approval = self.run, self.approval
         notice = Notice(
             id=self.id,
@@ -46,13 +51,24 @@ class Owed(Struct, frozen=True):
             url=f"{public_url}/#/runs/{run.id}",
             detail=quote(self.detail),
         )
+        if quoting:
+            notice.goal = quote(run.goal, GOAL_CHARS_MAX)
+        if self.event == "idle":
+            notice.at, notice.detail = run.idle_since or notice.at, notice.detail if quoting else ""
         if approval:
+            notice.question = bool(approval.call.questions)
             notice.at, notice.url = approval.at, f"{public_url}/#/approvals/{approval.number}"
             notice.approval, notice.reminder = approval.number, self.reminder
             notice.tool = quote(approval.call.tool, TOOL_CHARS_MAX)
             if call:
-                notice.detail = quote(command_of(call) or describe_call("", call.input).removeprefix(": "))
+                notice.detail = quote(_gist(call))
         return notice
+
+
+def _gist(call: Asked) -> str:
+    if call.questions:
+        return "\n".join(question["text"] for question in call.input.get("questions", ()))
+    return command_of(call) or describe_call("", call.input).removeprefix(": ")
 
 
 def owed_for_approval(
@@ -71,24 +87,42 @@ def owed_for_approval(
     return Owed("approval", f"{prefix}{sent}", run, approval, sent)
 
 
+def owed_for_idle(destination: Destination, run: Run, idle_seconds: float) -> Owed | None:
+    """Once for each time that a run comes to need a prompt."""
+    key = latest_mark(f"notified:{destination.name}:idle", run.idle_seq)
+    if key in run.marks or run.cancel or idle_seconds < max(destination.after, IDLE_SECONDS_MIN):
+        return None
+    # A reply is on its way. If it is never confirmed, the run does need somebody after all.
+    if messages.waiting(run, now()) or not destination.selects(run.owner, run.labels):
+        return None
+    return Owed("idle", key, run, detail=run.last_said)
+
+
 def owed_for_run(
     destination: Destination, run: Run, accounts: budgets.Accounts, lost_seconds: float | None
 ) -> Iterator[Owed]:
-    if run.history or not run.live or not (run.failed or run.marks or lost_seconds):
+    if run.history or not run.live or not (run.ended or run.marks or lost_seconds):
         return
+    prefix = f"notified:{destination.name}"
     due: list[tuple[str, str, str]] = []
-    if lost_seconds:
-        due.append(("lost", f"lost:{run.last_at}", f"has been silent for {spell_duration(lost_seconds)}"))
-    if run.failed:
-        due.append(("failed", f"failed:{run.ended_seq}", run.outcome or ""))
+    if lost_seconds and not (run.cancel and run.cancel.how == "person"):
+        silence = f"has been silent for {spell_duration(lost_seconds)}"
+        due.append(("lost", f"{prefix}:lost:{run.last_at}", silence))
+    if run.failed and destination.minds("failed"):
+        due.append(("failed", f"{prefix}:failed:{run.ended_seq}", run.outcome or ""))
+    elif run.ended and run.outcome not in UNREMARKABLE_OUTCOMES:
+        due.append(("finished", latest_mark(f"{prefix}:finished", run.ended_seq), run.outcome or ""))
     if any(key.startswith(budgets.MARK_PREFIX) for key in run.marks):
         due += [
-            ("budget", excess.key, excess.text + (", and is cancelled" if excess.cancel else ""))
+            (
+                "budget",
+                f"{prefix}:{excess.key}",
+                excess.text + (", and is cancelled" if excess.cancel else ""),
+            )
             for excess in accounts.excesses(run)
             if excess.key in run.marks
         ]
-    for event, occasion, detail in due:
-        key = f"notified:{destination.name}:{occasion}"
+    for event, key, detail in due:
         wanted = destination.minds(event) and destination.selects(run.owner, run.labels)
         if wanted and key not in run.marks:
             yield Owed(event, key, run, detail=detail)

@@ -13,6 +13,7 @@ DIGEST_DETAIL_CHARS_MAX = 80
 # As ASCII JSON. ntfy turns a longer message into an attachment, or refuses it.
 DIGEST_BYTES_MAX = 3500
 SECRET_CHARS_MAX = 1000
+LABEL_CHARS_MAX = 40
 
 # Some services read mentions and Markdown even in what is sent as plain text, and no escape suits them
 # all. So these characters give way to ones that look like them and mean nothing.
@@ -25,6 +26,8 @@ _SECRET = re.compile(r"(?<=://)[^\s/]+(?=@)|(?<=Bearer )[ \t]*[\w.~+/=-]+|relay_
 # How each event is told of one run, and counted in a digest.
 _WORDS = {
     "approval": ("waits for approval", "approval waits", "approvals wait"),
+    "idle": ("waits for a prompt", "run waits for a prompt", "runs wait for a prompt"),
+    "finished": ("finished", "run finished", "runs finished"),
     "lost": ("is lost", "run is lost", "runs are lost"),
     "failed": ("failed", "run failed", "runs failed"),
     "budget": ("passed its budget", "budget was passed", "budgets were passed"),
@@ -60,13 +63,18 @@ def compose(notices: list[Notice], public_url: str, now: float, room: Room = ANY
         title = room.fit_title(_headline(notice))
         limit = room.beside(title) - len(notice.url) - 1
         words = one_line(_describe(notice, now, SUMMARY_CHARS_MAX), max(limit, 1))
-        return Notification(title, f"{words}\n{notice.url}", notice.url, notices)
+        lines = [words, *_identity(notice, limit - len(words) - 1), notice.url]
+        return Notification(title, "\n".join(lines), notice.url, notices)
     counts = Counter(notice.event for notice in notices)
     title = ", ".join(f"{count:,} {_WORDS[event][1 if count == 1 else 2]}" for event, count in counts.items())
     title, entries = room.fit_title(title), list[str]()
     limit = room.beside(title) - len(f"\n\nand {len(notices):,} more\n{public_url}/")
     for notice in notices[:DIGEST_NOTICES_MAX]:
-        entry = f"{_headline(notice)}\n{_describe(notice, now, DIGEST_DETAIL_CHARS_MAX)}\n{notice.url}"
+        words, identity = (
+            _describe(notice, now, DIGEST_DETAIL_CHARS_MAX),
+            _identity(notice, SUMMARY_CHARS_MAX),
+        )
+        entry = "\n".join([_headline(notice), words, *identity, notice.url])
         if (
             len(json.dumps([*entries, entry])) <= DIGEST_BYTES_MAX
             and len("\n\n".join([*entries, entry])) <= limit
@@ -79,14 +87,34 @@ def compose(notices: list[Notice], public_url: str, now: float, room: Room = ANY
 
 def _headline(notice: Notice) -> str:
     still = "still " if notice.reminder else ""
+    what = "waits for an answer to question" if notice.question else _WORDS[notice.event][0]
     number = f" {notice.approval}" if notice.approval else ""
-    return f"Run {disarm(notice.run)} {still}{_WORDS[notice.event][0]}{number}"
+    return f"Run {disarm(_place(notice) or notice.run)} {still}{what}{number}"
+
+
+def _place(notice: Notice) -> str:
+    """Most runs have a UUID for an id, which tells a person nothing."""
+    labels = (("in", notice.labels.get("project")), ("on", notice.labels.get("host")))
+    return " ".join(f"{word} {quote(value, LABEL_CHARS_MAX)}" for word, value in labels if value)
+
+
+def _identity(notice: Notice, limit: int) -> list[str]:
+    """A line with the goal and the id, where it adds to the headline and there is room."""
+    facts = [f"Goal: {notice.goal}"] * bool(notice.goal) + [f"Run: {notice.run}"] * bool(_place(notice))
+    line = one_line(disarm(" · ".join(facts)), max(limit, 1))
+    return [line] if len(line) > len("Goal: …") else []
 
 
 def _describe(notice: Notice, now: float, limit: int) -> str:
     """The daemon's words come first: at the start of a line, more would count as markup."""
-    detail = disarm(one_line(notice.detail, limit))
-    if notice.event != "approval":
-        return f"{'Its outcome is' if notice.event == 'failed' else 'It'} {detail}"
-    asked = f"Asked {spell_duration(now - to_seconds(notice.at))} ago for {disarm(notice.tool or '')}"
-    return f"{asked}: {detail}" if detail else asked
+    detail, ago = disarm(one_line(notice.detail, limit)), spell_duration(now - to_seconds(notice.at))
+    match notice.event:
+        case "approval":
+            lead = f"Asked {ago} ago" + ("" if notice.question else f" for {disarm(notice.tool or '')}")
+        case "idle":
+            lead = f"Its turn ended {ago} ago"
+        case "failed" | "finished":
+            return f"Its outcome is {detail or 'not known'}"
+        case _:
+            return f"It {detail}"
+    return f"{lead}: {detail}" if detail else lead
