@@ -36,14 +36,21 @@ def asked_for(daemon, command):
 
 
 def test_stop_decide_restart_is_one_run_that_shows_whole_calls(daemon, supervise):
+    shown = {"risk": "low", "claim": "It only runs the tests.", "sandbox": "no network"}
     process = supervise(
-        {"command": LONG_COMMAND, "replay": True},
+        {"command": LONG_COMMAND, "replay": True, "shown": shown},
         {"command": "risky", "shown": {"risk": "high"}},
         {"command": "copied", "shown": {"options": ["once", "reject"]}},
         {"command": "rm -rf target"},
     )
     first = pending(daemon)
-    assert (first["input"], first["cut"], first["reason"]) == ({"command": LONG_COMMAND}, False, "not listed")
+    assert (first["input"], first["cut"]) == ({"command": LONG_COMMAND}, False)
+    assert first["reason"].splitlines() == [
+        "not listed",
+        "risk: low",
+        "sandbox: no network",
+        "the model's claim: It only runs the tests.",
+    ]
     assert (first["id"], list(first["scopes"]), first["labels"]["project"]) == (
         "toolu_1",
         ["task", "run"],

@@ -25,6 +25,8 @@ _SHARED_OPTIONS = ("-C", "--feature")
 
 class Presentation(Struct):
     risk: str | None = None
+    claim: Any = None
+    sandbox: Any = None
     options: list[Any] | None = None
 
 
@@ -43,6 +45,14 @@ class Parked(Struct):
     @property
     def identity(self) -> tuple[object, ...]:
         return self.task, self.call or "", self.tool, self.arguments
+
+    @property
+    def explanation(self) -> str:
+        """Why it waits, with all that speccoder's own prompt would say about the call."""
+        shown = self.presentation or Presentation()
+        about = {"risk": shown.risk, "sandbox": shown.sandbox, "the model's claim": shown.claim}
+        lines = [f"{name}: {value}" for name, value in about.items() if value not in (None, "")]
+        return "\n".join(filter(None, [self.reason, *lines]))
 
     @property
     def scopes(self) -> dict[str, str]:

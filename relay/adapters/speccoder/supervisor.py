@@ -128,7 +128,7 @@ class Supervisor:
                 "id": id,
                 "task": call.task,
                 "tool": call.tool,
-                "reason": call.reason,
+                "reason": call.explanation,
                 "input": arguments,
                 "scopes": call.scopes,
             }
