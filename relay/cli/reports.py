@@ -12,7 +12,7 @@ from msgspec import Struct
 from rich.table import Column, Table
 
 from relay import wire
-from relay.cli import past, terminal
+from relay.cli import joining, past, terminal
 from relay.cli.connecting import connects
 from relay.cli.options import check_run, check_text, json_option, label_option
 from relay.cli.period import Period, period_options
@@ -24,6 +24,7 @@ from relay.text import one_line
 from relay.units import spell_duration
 from relay.views import ApprovalView
 
+_CLOCK = "%Y-%m-%d %H:%M:%S"
 GROUPINGS = ("day", "label", "run", "token")
 # Where a spreadsheet would begin a formula: at a cell's start, whichever separator it splits at.
 _FORMULA = re.compile(r"""(^|[;,])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
@@ -107,7 +108,8 @@ def log(
 
     async def print_records() -> int:
         calendar, printed, gap = past.Calendar(started_at), 0, None
-        async for item, line in await past.records_since(address, period, run):
+        async for row in joining.rows(await past.records_since(address, period, run), join=not as_json):
+            item, line, text = row.item, row.line, "".join(row.pieces)
             if isinstance(item, wire.Gap):
                 gap = item
                 continue
@@ -118,7 +120,7 @@ def log(
             if record.at not in period:
                 continue
             if search and not (
-                excerpt := (outcome and search.excerpt(outcome.call)) or search.excerpt_of(line)
+                excerpt := search.excerpt(outcome.call if outcome else text) or search.excerpt_of(line)
             ):
                 continue
             if labels and not is_labelled(record.run):
@@ -127,6 +129,8 @@ def log(
             if as_json:
                 added = b',"verdict":%b' % msgspec.json.encode(outcome) if outcome else b""
                 sys.stdout.buffer.write(line[:-1] + added + b"}\n")
+            elif text.strip():
+                click.echo(terminal.text_lines(record, text, _CLOCK))
             else:
                 click.echo(_log_line(record, outcome, search, excerpt))
         sys.stdout.flush()
@@ -139,7 +143,7 @@ def log(
 def _log_line(
     record: wire.Record, outcome: Outcome | None, search: Search | None, excerpt: str | None
 ) -> str:
-    line = terminal.record_line(record, "%Y-%m-%d %H:%M:%S")
+    line = terminal.record_line(record, _CLOCK)
     # The outcome has a line of its own, so that the agent's text cannot pose as it.
     details = []
     if search and not search.excerpt(line):

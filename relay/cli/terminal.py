@@ -69,7 +69,19 @@ def describe_record(record: wire.Record) -> tuple[str, str, str | None]:
 
 def record_line(record: wire.Record, clock: str = "%H:%M:%S") -> str:
     """With colours, which `click.echo` leaves out where there is no terminal."""
-    name, text, colour = describe_record(record)
+    return _row(record, clock, *describe_record(record))
+
+
+def text_lines(record: wire.Record, text: str, clock: str) -> str:
+    """The whole text that begins in this record. Later lines get a bar, so that none looks like a row."""
+    name, summary, colour = describe_record(record)
+    first, *rest = map(visible, text.strip().split("\n"))
+    # A piece's summary begins with what the model does, as in "thinks: ".
+    row = _row(record, clock, name, f"{summary.partition(':')[0]}: {first}", colour)
+    return "\n        │ ".join([row, *rest])
+
+
+def _row(record: wire.Record, clock: str, name: str, text: str, colour: str | None) -> str:
     moment = datetime.fromisoformat(record.at).astimezone().strftime(clock)
     place = click.style(f"{record.seq:>7} {moment}", dim=True)
     return f"{place} {click.style(record.run, bold=True)} {click.style(f'{name:<19} {text}', fg=colour)}"

@@ -1,0 +1,54 @@
+"""Puts text that a model streamed in pieces together again."""
+
+from collections import deque
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from relay import wire
+from relay.dialects.decoding import event_of
+
+# Records of other runs wait behind an unfinished text, so that the order holds. Past these it is cut in two.
+HELD_MAX = 2000
+PIECES_MAX = 20_000
+
+Item = wire.Record | wire.Gap
+
+
+@dataclass
+class Row:
+    """A record and its line. Where it begins a streamed text, `pieces` has all of that."""
+
+    item: Item
+    line: bytes
+    pieces: list[str] = field(default_factory=list)
+    # What a further piece must have in common with it.
+    source: tuple[str, ...] = ()
+
+
+async def rows(records: AsyncIterator[tuple[Item, bytes]], join: bool) -> AsyncIterator[Row]:
+    held: deque[Row] = deque()
+    unfinished: dict[str, Row] = {}
+    async for item, line in records:
+        row = Row(item, line)
+        if join and isinstance(item, wire.EventRecord) and (entry := event_of(item).entry()).role == "delta":
+            row.pieces, row.source = [entry.detail], (item.stream, item.type, entry.key, entry.task)
+            if (
+                (begun := unfinished.get(item.run))
+                and begun.source == row.source
+                and len(begun.pieces) < PIECES_MAX
+            ):
+                begun.pieces += row.pieces
+                continue
+            unfinished[item.run] = row
+        elif not isinstance(item, wire.Gap):
+            unfinished.pop(item.run, None)
+        held.append(row)
+        while held:
+            run = "" if isinstance(first := held[0].item, wire.Gap) else first.run
+            if unfinished.get(run) is held[0]:
+                if len(held) <= HELD_MAX:
+                    break
+                del unfinished[run]
+            yield held.popleft()
+    for row in held:
+        yield row
