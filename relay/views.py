@@ -115,6 +115,8 @@ class ApprovalView(Struct, kw_only=True):
     # Whether the request was imported.
     history: bool = False
     caveat: str = ""
+    # A second name for the tool, which only deny and ask rules match.
+    tool_kind: str = ""
     editable: list[str] = []
     edited_input: dict[str, Any] | None = None
     # For a question: each with `text`, `options` and `multiple`, and a list of answers for each.

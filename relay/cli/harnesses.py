@@ -7,6 +7,7 @@ from contextlib import closing
 import click
 
 from relay.adapters.acp import running
+from relay.adapters.acp.headless import Headless
 from relay.adapters.acp.sessions import Sessions
 from relay.adapters.hooks import command as hook_command
 from relay.adapters.speccoder.program import Program
@@ -19,6 +20,7 @@ from relay.client.errors import RelayError, Unreachable
 from relay.client.masking import Mask
 from relay.client.spool import Spool
 from relay.text import one_line
+from relay.units import Duration
 
 _labels = label_option("Label the run. May be repeated.")
 
@@ -28,11 +30,26 @@ _labels = label_option("Label the run. May be repeated.")
 @click.option(
     "--prompt", metavar="TEXT", help="Run this one prompt without an editor. - reads standard input."
 )
+@click.option(
+    "--mode", metavar="NAME", help="With --prompt: the agent's mode, which decides what it asks for."
+)
+@click.option(
+    "--stay",
+    metavar="TIME",
+    type=Duration.parse,
+    help="With --prompt: wait this long after each turn for a message from the relay.",
+)
 @click.option("--run", metavar="ID", callback=check_run, help="Default: one run for each session.")
 @_labels
 @connects("publish")
 def acp(
-    address: Address, command: tuple[str, ...], prompt: str | None, run: str | None, labels: dict[str, str]
+    address: Address,
+    command: tuple[str, ...],
+    prompt: str | None,
+    mode: str | None,
+    stay: float | None,
+    run: str | None,
+    labels: dict[str, str],
 ) -> None:
     """Run an ACP agent, behind an editor or without one.
 
@@ -45,12 +62,14 @@ def acp(
     Spool()
     sessions = Sessions(address, run, labels)
     if prompt is None:
+        if mode is not None or stay is not None:
+            raise click.UsageError("--mode and --stay need --prompt: behind an editor, the editor does both")
         sys.exit(running.proxy(command, sessions))
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
     if not prompt.strip():
         raise click.BadParameter("it is empty", param_hint="--prompt")
-    sys.exit(running.Headless(command, sessions).run(prompt.encode(errors="replace").decode()))
+    sys.exit(Headless(command, sessions).run(prompt.encode(errors="replace").decode(), mode, stay or 0.0))
 
 
 @click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)

@@ -47,6 +47,7 @@ def call_of(approval: ApprovalView) -> Asked:
         approval.task,
         approval.class_,
         approval.cut,
+        kind=approval.tool_kind,
     )
 
 

@@ -18,10 +18,11 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
             resume(run)
         case facts.Said():
             if fact.continues or fact.text.strip():
-                # Words that follow a turn's end are the start of something new.
-                before = run.last_said if fact.continues and not run.turn_over else ""
+                # Words that follow a call, a prompt or a turn's end are the start of something new.
+                before = run.last_said if fact.continues and run.speaking and not run.turn_over else ""
                 run.last_said = (before + fact.text[:SAID_CHARS_MAX])[:SAID_CHARS_MAX]
                 resume(run)
+                run.speaking = True
         case facts.Working(subagent=""):
             resume(run)
         case facts.Working():
@@ -45,7 +46,7 @@ def stop_subagent(run: Run, name: str, seq: int, at: str) -> None:
 
 
 def resume(run: Run) -> None:
-    run.turn_over = False
+    run.turn_over = run.speaking = False
     _leave_idle(run)
 
 

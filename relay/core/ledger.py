@@ -28,7 +28,7 @@ REASONS_MAX = 20
 MARKS_MAX = 100
 # Reports that may trail a run's end without meaning that it started again.
 AFTERTHOUGHTS = (
-    *(facts.Spent, facts.Counted, facts.Metered),
+    *(facts.Spent, facts.Counted, facts.Billed, facts.Metered),
     *(facts.Settled, facts.Ended, facts.TurnEnded, facts.Attached, facts.Delivered),
 )
 _SIGNS_OF_WORK = (facts.Prompted, facts.Said, facts.Working)
@@ -181,7 +181,7 @@ class Ledger:
                 if type(fact) is facts.Prompted:
                     run.started_by = max(run.started_by, stream.number)
                 activity.note(run, fact, seq, at)
-            elif isinstance(fact, facts.Metered | facts.Attempted | facts.TaskStopped):
+            elif isinstance(fact, facts.Billed | facts.Metered | facts.Attempted | facts.TaskStopped):
                 totals.meter(run, fact)
                 if isinstance(fact, facts.TaskStopped) and not fact.parked and not run.history:
                     self._approvals(run, seq, at).abandon(fact.task, stream.number)

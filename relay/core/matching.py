@@ -28,7 +28,12 @@ class Selector(Struct, kw_only=True, forbid_unknown_fields=True):
     def selects(self, owner: str, labels: Mapping[str, str]) -> bool:
         if not fits(self.token, owner):
             return False
-        return all(key in labels and fits(patterns, labels[key]) for key, patterns in self.labels.items())
+        return all(
+            (key in labels and fits(patterns, labels[key]))
+            # In version 0.1 every ACP agent had the label harness=acp, and settings may rely on it.
+            or (key == "harness" and labels.get("protocol") == "acp" and fits(patterns, "acp"))
+            for key, patterns in self.labels.items()
+        )
 
 
 def listed(value: Item | list[Item] | None) -> list[Item]:

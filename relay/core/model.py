@@ -132,6 +132,8 @@ class Run(Struct, omit_defaults=True):
     goal: str = ""
     doing: str = ""
     last_said: str = ""
+    # It has done nothing else since, so more words may belong to those.
+    speaking: bool = False
     # When its turn ended, until it is at work again, and the seq of that record.
     idle_since: str | None = None
     idle_seq: int = 0

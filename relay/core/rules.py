@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, field
 
 from relay.core import shell
 from relay.core.matching import Patterns, Selector, check_name, fits, listed
-from relay.dialects.facts import Asked
+from relay.dialects.facts import Asked, class_of
 from relay.text import one_line
 from relay.units import Duration
 from relay.wire import Remark
@@ -86,8 +86,7 @@ def judge(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, s
     found: dict[Action, list[Rule]] = {"deny": [], "ask": [], "allow": []}
     for rule in rules:
         if (
-            fits(rule.tool, call.tool)
-            and fits(rule.class_, call.category)
+            _names(rule, call)
             and rule.selects(owner, labels)
             and (rule.command is None or reading.matches(rule))
         ):
@@ -100,6 +99,14 @@ def judge(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, s
                 return Ruling(note=f"{rule.name} does not apply: {doubt}")
             return Ruling(action, rule.name, rule.note, rule.timeout)
     return Ruling()
+
+
+def _names(rule: Rule, call: Asked) -> bool:
+    """A call's second name, and the class that goes with it, can only keep it from being allowed."""
+    tools, classes = [call.tool], [call.category]
+    if call.kind and rule.action != "allow":
+        tools, classes = [*tools, call.kind], [*classes, class_of(call.kind)]
+    return any(fits(rule.tool, tool) for tool in tools) and any(fits(rule.class_, one) for one in classes)
 
 
 def command_of(call: Asked) -> str | None:
@@ -124,7 +131,12 @@ class _Reading:
         patterns = map(_words_of_pattern, listed(rule.command))
         if rule.action == "allow":
             # An MCP tool's `command` may run anywhere, or mean something else, so the rule must name it.
-            meant = self._call.category != "mcp" or rule.tool or rule.class_
+            # Not every ACP agent says which calls are those, so of its calls only a shell's goes without.
+            call = self._call
+            elsewhere = "mcp" in (call.category, class_of(call.kind)) or (
+                call.kind and call.category != "command"
+            )
+            meant = not elsewhere or rule.tool or rule.class_
             return bool(meant) and any(_begins(self._words, pattern, rule.exact) for pattern in patterns)
         likely = (words for words in patterns if all(_clue(word) in self._letters for word in words))
         return any(_holds(words, pattern) for pattern in likely for words in self._commands)
@@ -169,7 +181,9 @@ class _Reading:
         if self._command is not None:
             texts.insert(0, f"{self._command} {_as_text(call.input.get('args'))}")
         text = "\n".join(texts)
-        if not text and call.cut and call.category not in ("write", "mcp"):
+        # Some ACP agents give an MCP tool's command as the label.
+        labelled = call.category != "write" and (call.category != "mcp" or call.kind)
+        if not text and call.cut and labelled:
             # A shortened request has only a label, which may still show enough to deny it.
             text = ";".join(value for value in (call.reason, *call.input.values()) if isinstance(value, str))
         return list(map(list, dict.fromkeys(map(tuple, shell.commands_within(text)))))

@@ -65,13 +65,15 @@ def read_log(run: Run, stream: Stream, fact: facts.Logged, at: float) -> None:
             log.ahead = log.ahead.plus(missing)
 
 
-def meter(run: Run, fact: facts.Metered | facts.Attempted | facts.TaskStopped) -> None:
+def meter(run: Run, fact: facts.Billed | facts.Metered | facts.Attempted | facts.TaskStopped) -> None:
     task = fact.task[WORDS]
     meter = run.meters.pop(task, None) or Meter()
     before = meter.total
     over = False
     if isinstance(fact, facts.Metered):
         meter.read(fact.usage)
+    elif isinstance(fact, facts.Billed):
+        meter.bill(fact.usd)
     elif isinstance(fact, facts.Attempted):
         meter.begin(fact.attempt[WORDS])
     elif fact.total:

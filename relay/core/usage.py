@@ -46,6 +46,13 @@ class Meter(Struct):
             self.overtaken = None
         self.current = reading
 
+    def bill(self, usd: float) -> None:
+        """Nothing is read from a zero, which a harness may also report for a call that failed."""
+        if usd and usd < (self.current.usd or 0):
+            self.banked = self.total
+        if usd:
+            self.current = Usage(usd=usd)
+
     def correct(self, total: Usage) -> None:
         """The harness's own total replaces the sum of the readings."""
         self.banked, self.overtaken = total.minus(self.current), None

@@ -3,7 +3,7 @@
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from relay.dialects import facts
 from relay.dialects.base import Entry, Event, Role, describe_call
@@ -12,14 +12,16 @@ from relay.dialects.facts import Fact
 
 RequestId = int | float | str | None
 
-# The class of call, for rules.
-_CATEGORIES = {"execute": "command", "edit": "write", "delete": "write", "move": "write", "fetch": "network"}
 _CHUNKS: dict[str, tuple[Role, str]] = {
     "user_message_chunk": ("prompt", "prompt"),
     "agent_message_chunk": ("delta", "writes"),
     "agent_thought_chunk": ("delta", "thinks"),
 }
-_BOOKKEEPING_UPDATES = ("tool_call_update", "usage_update", "available_commands_update")
+_BOOKKEEPING_UPDATES = (
+    *("tool_call_update", "usage_update", "available_commands_update"),
+    *("session_info_update", "config_option_update"),
+)
+_FINISHED = ("completed", "failed")
 _HANDSHAKE = ("initialize", "authenticate")
 
 
@@ -32,10 +34,46 @@ class ToolCall(Struct, rename="camel", kw_only=True):
     content: list[Any] | None = None
     locations: list[Any] | None = None
     raw_input: Any = None
+    # Version 0.1 took any value for these.
+    name: Any = None
+    status: Any = None
+    meta: Any = field(default=None, name="_meta")
 
     def updated(self, newer: "ToolCall") -> "ToolCall":
         said = {name: value for name, value in msgspec.structs.asdict(newer).items() if value is not None}
+        # An empty input says nothing, as when OpenCode asks for a call that it has described already.
+        if self.raw_input and not newer.raw_input:
+            said["raw_input"] = self.raw_input
+        if isinstance(self.meta, dict) and isinstance(newer.meta, dict):
+            said["meta"] = self.meta | newer.meta
         return msgspec.structs.replace(self, **said)
+
+    @property
+    def tool(self) -> str:
+        """The tool's own name, where the agent gives it. `kind` is only a category."""
+        match self.meta, self.raw_input:
+            case ({"gemini-cli": {"mcp": {"server_name": str(server), "tool_name": str(tool)}}}, _) | (
+                {"is_mcp_tool_call": True},
+                {"server": str(server), "tool": str(tool)},
+            ):
+                return facts.mcp_tool(server, tool)
+            case {"claudeCode": {"toolName": str(tool)}}, _:
+                return tool
+        return self.name if isinstance(self.name, str) else ""
+
+    @property
+    def finished(self) -> bool:
+        return self.status in _FINISHED
+
+    @property
+    def subagent(self) -> str:
+        return _place(self.meta)[0]
+
+    @property
+    def delegates(self) -> bool:
+        """Whether it starts a subagent."""
+        typed = isinstance(self.raw_input, dict) and self.raw_input.keys() & {"subagent_type", "agent_type"}
+        return bool(typed) or self.tool in ("Agent", "Task") or self.title == "spawnAgent"
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -68,11 +106,18 @@ class Permission(_Session):
         return next((option for option in self.options if option.kind == kind), None)
 
     def asked(self) -> facts.Asked:
+        """`relay acp` sends details that stand in for this. By itself, the line lets no rule allow more
+        than it did in version 0.1: the tool's own name is only its second one."""
+        asked = self.asked_as_released()
+        asked.kind, asked.subagent = self.tool_call.tool, self.tool_call.subagent
+        return asked
+
+    def asked_as_released(self) -> facts.Asked:
         call, always = self.tool_call, self.option("allow_always")
         scopes = {"run": f'what the agent calls "{always.name}", which may outlast the run'} if always else {}
         return facts.Asked(
             *(call.tool_call_id, call.kind or "other", call.title or "", call.arguments, self.session_id),
-            category=_CATEGORIES.get(call.kind or "", ""),
+            category="" if (category := facts.class_of(call.kind or "")) == "mcp" else category,
             cut=not call.raw_input,
             scopes=scopes,
         )
@@ -101,6 +146,9 @@ class Prompt(AcpEvent, tag="session/prompt"):
         return Entry("prompt", text_of(self.params.prompt))
 
     def facts(self) -> tuple[Fact, ...]:
+        return (facts.Prompted(text_of(self.params.prompt)),)
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
         return (facts.Started(text_of(self.params.prompt)),)
 
 
@@ -121,29 +169,50 @@ class Update(AcpEvent, tag="session/update"):
         return kind.replace("_", " ")
 
     def entry(self) -> Entry:
+        entry = self._own_entry()
+        entry.task, entry.parent = _place(self.params.update.get("_meta"))
+        return entry
+
+    def _own_entry(self) -> Entry:
         update, kind = self.params.update, self.kind
         if kind in _CHUNKS:
             return Entry(_CHUNKS[kind][0], text_of(update.get("content")), kind)
-        key, status = str(update.get("toolCallId")), update.get("status")
-        if kind in ("tool_call", "tool_call_update") and status in ("completed", "failed"):
+        key, status, raw = str(update.get("toolCallId")), update.get("status"), update.get("rawInput")
+        if kind in ("tool_call", "tool_call_update") and status in _FINISHED:
             return Entry("result", text_of(update.get("content")), key, status == "completed")
-        if kind == "tool_call":
-            raw = update.get("rawInput")
-            return Entry("call", key=key, arguments=raw if isinstance(raw, dict) else {})
+        # Many agents announce a call before they know its input, and then state it anew.
+        if kind == "tool_call" or (kind == "tool_call_update" and raw):
+            call = ToolCall(
+                tool_call_id=key, title=update.get("title"), name=update.get("name"), raw_input=raw
+            )
+            return Entry(
+                "call", key=key, delegates=call.delegates, arguments=raw if isinstance(raw, dict) else {}
+            )
         if kind == "plan" and isinstance(steps := update.get("entries"), list):
             lines = (f"{s.get('content')} ({s.get('status')})" for s in steps if isinstance(s, dict))
             return Entry("stage", "\n".join(lines))
         return Entry("note", minor=kind in _BOOKKEEPING_UPDATES and not update.get("content"))
 
     def facts(self) -> tuple[Fact, ...]:
+        update, kind = self.params.update, self.kind
+        if kind == "agent_message_chunk" and not _place(update.get("_meta"))[0]:
+            return (facts.Said(text_of(update.get("content")), continues=True),)
+        if kind == "tool_call":
+            return (facts.Working(),)
+        return () if (usd := self._usd()) is None else (facts.Billed(self.params.session_id, usd),)
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        usd = self._usd()
+        return () if usd is None else (facts.Metered(self.params.session_id, facts.Usage.of(0, 0, usd=usd)),)
+
+    def _usd(self) -> float | None:
         match self.params.update:
             case {
                 "sessionUpdate": "usage_update",
                 "cost": {"currency": "USD", "amount": int() | float() as usd},
             }:
-                spent = facts.Usage.of(0, 0, usd=float(min(max(usd, 0), facts.COUNT_MAX)))
-                return (facts.Metered(self.params.session_id, spent),)
-        return ()
+                return float(min(max(usd, 0), facts.COUNT_MAX))
+        return None
 
 
 class RequestPermission(AcpEvent, tag="session/request_permission"):
@@ -154,10 +223,14 @@ class RequestPermission(AcpEvent, tag="session/request_permission"):
         return f"asks to run {call.title or describe_call(call.kind or call.tool_call_id, call.arguments)}"
 
     def entry(self) -> Entry:
-        return Entry("approval")
+        task, parent = _place(self.params.tool_call.meta)
+        return Entry("approval", task=task, parent=parent)
 
     def facts(self) -> tuple[Fact, ...]:
         return (self.params.asked(),)
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return (self.params.asked_as_released(),)
 
 
 class Cancel(AcpEvent, tag="session/cancel"):
@@ -192,6 +265,25 @@ class Response(AcpEvent, tag="response"):
         if self.error is not None:
             return Entry("note", ok=False)
         return Entry("note", minor=self.describe() == self.type)
+
+    def facts(self) -> tuple[Fact, ...]:
+        match self.result:
+            case {"stopReason": reason}:
+                return (facts.TurnEnded(failed=reason not in ("end_turn", "cancelled")),)
+        return ()
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return ()
+
+
+def _place(meta: Any) -> tuple[str, str]:
+    """The subagent that a message is from, and the call that started it, as far as the agent says."""
+    match meta:
+        case {"claudeCode": {"parentToolUseId": str(call)}}:
+            return call, call
+        case {"github.com/copilot": {"agentId": str(subagent)}}:
+            return subagent, ""
+    return "", ""
 
 
 def text_of(content: Any) -> str:

@@ -8,6 +8,17 @@ from msgspec import Struct
 COUNT_MAX = 1 << 48
 # The class of a request to accept a plan, which only a person may do. The plan is `input["plan"]`.
 PLAN = "plan"
+_MCP_PREFIX = "mcp__"
+_CLASSES = {"execute": "command", "edit": "write", "delete": "write", "move": "write", "fetch": "network"}
+
+
+def mcp_tool(server: str, tool: str) -> str:
+    return f"{_MCP_PREFIX}{server}__{tool}"
+
+
+def class_of(name: str) -> str:
+    """The class of call that an ACP kind, or an MCP tool's name, stands for. Empty for any other name."""
+    return "mcp" if name.startswith(_MCP_PREFIX) else _CLASSES.get(name, "")
 
 
 class Usage(Struct, frozen=True):
@@ -186,6 +197,13 @@ class Delivered(Struct):
     message: int
 
 
+class Billed(Struct):
+    """All that a task has cost so far. A lower figure than before means that the count started over."""
+
+    task: str
+    usd: float
+
+
 class Metered(Struct):
     """All that a task's current attempt has used so far."""
 
@@ -251,5 +269,5 @@ Activity = Prompted | Said | Working | TurnEnded | Attached
 Fact = (
     (Started | Ended | Activity | Delivered)
     | (Asked | Detailed | Settled | Called)
-    | (Spent | Counted | Metered | Attempted | TaskStopped | Logged)
+    | (Spent | Counted | Billed | Metered | Attempted | TaskStopped | Logged)
 )

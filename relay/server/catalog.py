@@ -138,6 +138,7 @@ class Catalog:
             owner=run.owner if run else "",
             history=approval.history,
             caveat=call.caveat,
+            tool_kind=call.kind,
             editable=call.editable,
             edited_input=made.input or None if made else None,
             questions=_questions(call),

@@ -61,7 +61,7 @@ async def test_the_editor_or_the_relay_answers_and_the_other_lets_go(daemon, tmp
         assert (await turn).stop_reason == "end_turn"
         process.stdin.close()
         assert await process.wait() == 0
-    assert editor.said == "a:allow-once b:allow-always c:reject-once d:reject-always "
+    assert editor.said == "a:allow-once b:allow-once c:reject-once d:reject-always "
     assert [(a["state"], a["allow"]) for a in daemon.approvals()] == [("settled", n < 2) for n in range(4)]
     run = daemon.run(SESSION)
     assert (run["goal"], run["outcome"], run["input_tokens"], run["rejected"]) == (
@@ -78,7 +78,7 @@ def test_headless_it_asks_the_relay_prints_the_answer_and_obeys_a_cancel(daemon,
     daemon.decide(asked_for(daemon, "a")["approval"])
     asked_for(daemon, "b")
     daemon.control(op="cancel", run="r1")
-    assert process.wait(LONG) == 1 and process.stdout.read() == b"a:allow-once b:cancelled \n"
+    assert process.wait(LONG) == 1 and process.stdout.read() == b"a:allow-once \nb:cancelled \n"
     assert daemon.run("r1")["outcome"] == "cancelled"
 
 

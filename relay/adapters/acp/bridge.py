@@ -1,307 +1,189 @@
-"""Stands between an editor and an agent. It passes each line on, and publishes the sessions.
-
-The editor and the relay race to answer a permission request, and the agent hears only the winner.
-"""
+"""Stands between an editor and an agent. It passes each line on, and publishes the sessions."""
 
 import logging
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
-
-import msgspec
+import time
+from concurrent.futures import wait
 
 from relay import wire
-from relay.adapters.acp import messages
-from relay.adapters.acp.messages import CANCELLED, Message, field_of, key
+from relay.adapters.acp import agents, messages
+from relay.adapters.acp.link import Link
+from relay.adapters.acp.messages import Message, field_of, key
+from relay.adapters.acp.requests import Requests
 from relay.adapters.acp.sessions import Session, Sessions
-from relay.client import naming
-from relay.client.requests import Answer
-from relay.dialects.acp import Option, Permission
+from relay.adapters.acp.settings import Settings
+from relay.adapters.acp.turns import Turns
 
 PROTOCOL_VERSION = 1
 _OPENING = ("session/new", "session/load", "session/resume", "session/fork")
+_SETTING = ("session/set_mode", "session/set_model", "session/set_config_option")
 _CLOSING = ("session/close", "session/delete")
-
-Send = Callable[[bytes], None]
 
 log = logging.getLogger("relay")
 
 
-@dataclass
-class _Asking:
-    """A permission request that the editor has not answered yet."""
-
-    session: Session
-    request: Permission
-    agent_id: Any
-    editor_id: Any
-    decision: Future[Answer]
-    # The relay still has it open.
-    remote: bool = True
-    # The agent has its answer, so the editor's will be dropped.
-    answered: bool = False
-
-
 class Bridge:
-    """`to_agent` and `to_editor` must not block: they are called under the lock that orders all answers."""
-
-    def __init__(self, sessions: Sessions, to_agent: Send, to_editor: Send, attended: bool) -> None:
+    def __init__(self, sessions: Sessions, link: Link) -> None:
         self._sessions = sessions
-        self._to_agent = to_agent
-        self._to_editor = to_editor
-        self._attended = attended
-        self._lock = threading.RLock()
+        self._link = link
+        self._turns = Turns(link)
+        self._requests = Requests(link, sessions, self._turns.add_reply)
         self._mirroring = True
-        # The editor's requests whose results matter, and the agent's, both by the id that the editor knows.
-        self._requests: dict[bytes, Message] = {}
-        self._asking: dict[bytes, _Asking] = {}
-        self._aliases: dict[bytes, Any] = {}
-        sessions.on_cancel = self._cancel_run
+        self._takes_messages = True
+        # The editor's requests whose results matter, other than prompts.
+        self._awaited: dict[bytes, Message] = {}
+        sessions.on_cancel, sessions.on_message = self._cancel_run, self._pass_message
 
     def from_editor(self, line: bytes) -> None:
         message = messages.parse(line)
-        with self._lock:
-            if message.is_response and key(message.id) in self._aliases:
-                line = messages.with_id(line, self._aliases.pop(key(message.id)))
-            if message.is_response and (asking := self._asking.pop(key(message.id), None)):
-                self._editor_answered(asking, message, line)
+        with self._link.lock:
+            if message.is_response:
+                self._requests.editor_responded(message, line)
                 return
-            self._to_agent(line)
+            self._link.to_agent(line)
             if self._mirroring:
                 self._mirror_editor(message, line)
 
     def from_agent(self, line: bytes) -> None:
         message = messages.parse(line)
-        with self._lock:
+        with self._link.lock:
             if message.is_request:
-                self._agent_requested(message, line)
+                self._requests.agent_requested(message, line, self._mirroring)
+                return
+            if message.is_response and (session := self._turns.agent_responded(message, line)):
+                self._after_turn(session)
                 return
             if message.method == "$/cancel_request":
-                line = self._agent_withdrew(message.param("requestId"), line)
-            elif message.is_response and (request := self._requests.pop(key(message.id), None)):
-                self._mirror_result(request, message, line)
+                line = self._requests.agent_withdrew(message.param("requestId"), line)
+            elif message.is_response and (request := self._awaited.pop(key(message.id), None)):
+                self._mirror_result(request, message)
             elif message.method == "session/update":
                 self._mirror_update(message, line)
-            self._to_editor(line)
+            self._link.to_editor(line)
 
     def interrupt(self) -> None:
-        """Cancel every turn."""
-        with self._lock:
+        """Cancel every turn, and start no other."""
+        with self._link.lock:
+            self._takes_messages = False
             for session in self._sessions.open.values():
+                session.waiting.clear()
                 self._cancel_turn(session)
 
+    def finish_if_idle(self, seconds: float) -> bool:
+        """Whether every run has ended, or been idle for so long. If so, no message starts another turn."""
+        with self._link.lock:
+            since = time.monotonic() - seconds
+            idle = all(
+                session.ended or session.active_at <= since for session in self._sessions.open.values()
+            )
+            self._takes_messages &= self._turns.busy or not idle
+            return not (self._takes_messages or self._turns.busy)
+
     def close(self, outcome: str | None) -> None:
-        """End every run, and wait for the relay. Without `outcome` a run succeeded unless it was mid-turn."""
-        with self._lock:
-            self._mirroring = False
+        """End every run, and wait for the relay. Without `outcome`, a run's last turn says how it went."""
+        with self._link.lock:
+            self._mirroring = self._takes_messages = False
             publishers = {session.publisher for session in self._sessions.open.values()}
-            for asking in self._asking.values():
-                self._withdraw(asking, None, "the agent")
             for session in list(self._sessions.open.values()):
-                self._sessions.close(session, outcome or _outcome_of(session))
+                self._requests.withdraw_all(session, None, "the agent")
+                self._sessions.close(session, outcome or session.outcome)
         wait([publisher.begin_closing() for publisher in publishers])
 
     def _mirror_editor(self, message: Message, line: bytes) -> None:
         """Not the opening of a session: its MCP servers come with their secrets."""
         method, id = message.method, message.param("sessionId")
-        if message.is_request and method in ("initialize", "session/prompt", *_OPENING, *_CLOSING):
-            kept = {name: message.param(name) for name in ("sessionId", "cwd")}
-            self._requests[key(message.id)] = Message(method=method, params=kept)
+        if message.is_request and method in ("initialize", *_OPENING, *_SETTING, *_CLOSING):
+            kept = {name: message.param(name) for name in ("sessionId", "cwd", "modeId", "modelId")}
+            self._awaited[key(message.id)] = Message(method=method, params=kept)
         if not isinstance(id, str):
             return
         if method == "session/prompt" and message.is_request:
-            session = self._sessions.get(id)
-            session.turns_open, session.ended = session.turns_open + 1, False
-            session.publisher.publish(line)
-        elif method == "session/cancel" and id in self._sessions.open:
-            for asking in self._asking_in(self._sessions.open[id]):
-                self._withdraw(asking, False, "the editor")
-            self._sessions.open[id].publisher.publish(line)
+            session = self._sessions.get(id, self._link.agent)
+            self._turns.editor_prompted(session, message.id, line)
+            session.warn(session.settings.warning(self._link.agent))
+        elif method == "session/cancel" and (cancelled := self._sessions.open.get(id)):
+            self._turns.stopping(cancelled)
+            self._requests.withdraw_all(cancelled, False, "the editor")
+            if not cancelled.ended:
+                cancelled.publisher.publish(line)
 
     def _mirror_update(self, message: Message, line: bytes) -> None:
-        id = message.param("sessionId")
+        id, update = message.param("sessionId"), message.param("update")
+        if not isinstance(id, str):
+            return
+        kind = field_of(update, "sessionUpdate")
+        if kind in ("current_mode_update", "config_option_update") and id in self._sessions.settings:
+            self._read_settings(id, update)
         # Loading a session replays its history, which the journal has already.
         loading = any(
-            r.method == "session/load" and r.param("sessionId") == id for r in self._requests.values()
+            r.method == "session/load" and r.param("sessionId") == id for r in self._awaited.values()
         )
-        session = self._sessions.open.get(id) if isinstance(id, str) else None
-        if session and not loading and not session.ended:
-            session.remember(message.param("update"))
-            session.publisher.publish(line)
+        if not (session := self._sessions.open.get(id)) or loading or session.ended:
+            return
+        session.publisher.publish(line)
+        if call := session.calls.remember(update):
+            self._requests.call_updated(session, call)
+            session.warn(self._link.agent.subagent_warning if call.delegates else "")
+        if not session.turns_open and kind in ("agent_message_chunk", "tool_call"):
+            self._turns.heard_between_turns(session)
 
-    def _mirror_result(self, request: Message, response: Message, line: bytes) -> None:
+    def _mirror_result(self, request: Message, response: Message) -> None:
         id = field_of(response.result, "sessionId") or request.param("sessionId")
         if request.method == "initialize":
+            self._link.agent = agents.recognise(response.result)
             if (version := field_of(response.result, "protocolVersion")) not in (None, PROTOCOL_VERSION):
                 log.warning(
                     "relay: ACP version %.20r is not known: lines pass, but none is published", version
                 )
                 self._mirroring = False
-        elif not isinstance(id, str):
+        elif not isinstance(id, str) or response.error is not None:
             return
-        elif request.method in _OPENING:
+        elif request.method not in _CLOSING:
+            settings = self._sessions.settings.setdefault(id, Settings())
             if isinstance(directory := request.param("cwd"), str):
-                self._sessions.directories[id] = directory
+                settings.directory = directory
+            self._read_settings(id, request.params, response.result)
         elif session := self._sessions.open.get(id):
-            if request.method == "session/prompt":
-                self._turn_ended(session, response, line)
-            elif response.error is None:
-                for asking in self._asking_in(session):
-                    self._withdraw(asking, None, "the editor")
-                self._sessions.close(session, _outcome_of(session))
+            self._requests.withdraw_all(session, None, "the editor")
+            self._sessions.close(session, session.outcome)
+        else:
+            self._sessions.settings.pop(id, None)
 
-    def _turn_ended(self, session: Session, response: Message, line: bytes) -> None:
-        session.turns_open -= 1
-        if not session.turns_open:
-            session.calls.clear()
-            session.titles_asked.clear()
-        session.count(field_of(response.result, "usage"))
-        for asking in () if session.turns_open else self._asking_in(session):
-            self._withdraw(asking, None, "the agent")
-        session.publisher.publish(line)
+    def _read_settings(self, id: str, *said: object) -> None:
+        for fields in said:
+            self._sessions.settings[id].read(fields)
+        if (session := self._sessions.open.get(id)) and not session.ended:
+            session.warn(session.settings.warning(self._link.agent))
+
+    def _after_turn(self, session: Session) -> None:
+        # After a turn that ended well, a subagent in the background may still wait for its answer.
+        if not session.turns_open and session.last_outcome != "success":
+            self._requests.withdraw_all(session, None, "the agent")
         self._end_if_cancelled(session)
 
-    def _agent_requested(self, message: Message, line: bytes) -> None:
-        # An agent may use an id again while the editor still shows the dialog that the relay answered. The
-        # editor's late answer must not be taken for this request's, so this one goes under another id.
-        editor_id, shown = message.id, line
-        if key(message.id) in self._asking:
-            editor_id = naming.new_id("relay")
-            self._aliases[key(editor_id)], shown = message.id, messages.with_id(line, editor_id)
-        request = _permission_in(message) if self._mirroring else None
-        if self._attended or not request:
-            self._to_editor(shown)
-        if not request:
-            return
-        session = self._sessions.get(request.session_id)
-        session.ended = False
-        request.tool_call = session.asked_for(request.tool_call)
-        for earlier in self._asking_in(session):
-            # The relay has one open request for each call, and an answer to the earlier must not close this.
-            if earlier.request.tool_call.tool_call_id == request.tool_call.tool_call_id:
-                self._leave_to_editor(earlier, "the agent")
-        call = msgspec.structs.asdict(request.asked())
-        details = {name: call[name] for name in ("id", "tool", "reason", "input", "task", "cut", "scopes")}
-        details |= {"type": "relay.approval_details", "class": call["category"]}
-        decision = session.publisher.ask(details, line)
-        asking = self._asking[key(editor_id)] = _Asking(session, request, message.id, editor_id, decision)
-        if session.cancelling:
-            self._answer(asking, None, "the cancel")
-        decision.add_done_callback(lambda _: self._relay_answered(asking))
-
-    def _editor_answered(self, asking: _Asking, response: Message, line: bytes) -> None:
-        if asking.answered:
-            return
-        self._to_agent(line)
-        chosen = field_of(field_of(response.result, "outcome"), "optionId")
-        kind = next((option.kind for option in asking.request.options if option.option_id == chosen), "")
-        if asking.remote:
-            asking.session.publisher.publish(line)
-        self._withdraw(asking, kind.startswith("allow") if kind or chosen is None else None, "the editor")
-
-    def _agent_withdrew(self, id: Any, notice: bytes) -> bytes:
-        """The editor still answers, as the protocol asks. Returns the notice, with the id that it knows."""
-        for asking in list(self._asking.values()):
-            if key(asking.agent_id) == key(id) and not asking.answered:
-                self._leave_to_editor(asking, "the agent")
-        aliases = (alias for alias, agent_id in self._aliases.items() if key(agent_id) == key(id))
-        return _cancel_request(msgspec.Raw(alias)) if (alias := next(aliases, None)) else notice
-
-    def _relay_answered(self, asking: _Asking) -> None:
-        with self._lock:
-            if not asking.remote:
-                return
-            answer, request = asking.decision.result(), asking.request
-            if answer.allowed:
-                always = request.option("allow_always") if answer.scope == "run" else None
-                if option := always or request.option("allow_once"):
-                    self._answer(asking, option)
-                    return
-                # A one-time allow is never widened.
-                asking.session.publisher.publish(_NO_SINGLE_ALLOW)
-            elif answer.decided:
-                self._answer(asking, request.option("reject_once"))
-                return
-            if self._attended:
-                log.warning(
-                    "relay: only the editor can answer this request: %s",
-                    answer.note or _NO_SINGLE_ALLOW["text"],
-                )
-            else:
-                self._answer(asking, request.option("reject_once"), "the adapter")
-
-    def _answer(self, asking: _Asking, option: Option | None, by: str = "") -> None:
-        """In the editor's place. No option means `cancelled`, on which some agents end the turn."""
-        chosen = {"outcome": {"outcome": "selected", "optionId": option.option_id}} if option else CANCELLED
-        self._to_agent(line := messages.write(id=asking.agent_id, result=chosen))
-        asking.session.publisher.publish(line)
-        asking.answered = True
-        self._withdraw(asking, bool(option and option.kind.startswith("allow")), by)
-        if self._attended:
-            self._to_editor(_cancel_request(asking.editor_id))
-        else:
-            del self._asking[key(asking.editor_id)]
-
-    def _leave_to_editor(self, asking: _Asking, by: str) -> None:
-        self._withdraw(asking, None, by)
-        if not self._attended:
-            self._answer(asking, None)
-
-    def _withdraw(self, asking: _Asking, allowed: bool | None, by: str) -> None:
-        """Take a request out of the inbox. No decision counts after this."""
-        if asking.remote:
-            asking.remote = False
-            asking.decision.cancel()
-            call = asking.request.tool_call.tool_call_id
-            asking.session.publisher.settle(call, allowed, by=by, task=asking.session.id)
-
-    def _asking_in(self, session: Session) -> list[_Asking]:
-        return [
-            asking for asking in self._asking.values() if asking.session is session and not asking.answered
-        ]
+    def _pass_message(self, run: str, message: wire.Told) -> None:
+        with self._link.lock:
+            if self._takes_messages and (sessions := [s for s in self._sessions.of_run(run) if not s.ended]):
+                self._turns.add_message(max(sessions, key=lambda session: session.active_at), message)
 
     def _cancel_run(self, run: str, cancel: wire.Cancelled) -> None:
-        with self._lock:
+        with self._link.lock:
             for session in self._sessions.of_run(run):
                 session.cancelling = True
+                session.waiting.clear()
                 self._cancel_turn(session)
                 self._end_if_cancelled(session)
 
     def _cancel_turn(self, session: Session) -> None:
         notice = messages.write(method="session/cancel", params={"sessionId": session.id})
+        self._turns.stopping(session)
         if session.turns_open:
-            self._to_agent(notice)
-        for asking in self._asking_in(session):
-            self._answer(asking, None)
+            self._link.to_agent(notice)
+        self._requests.cancel_all(session)
         if session.turns_open:
             session.publisher.publish(notice)
 
     def _end_if_cancelled(self, session: Session) -> None:
-        """Ending clears the cancel, so that a new prompt from the editor may take the run up again."""
+        """A new prompt from the editor may take the run up again."""
         if session.cancelling and not session.turns_open:
-            session.cancelling = False
+            session.cancelling, session.last_outcome = False, "cancelled"
             self._sessions.end(session, "cancelled")
-
-
-_NO_SINGLE_ALLOW = {
-    "type": "relay.note",
-    "text": "the allow was not delivered: the agent offers no one-time allow",
-}
-
-
-def _permission_in(request: Message) -> Permission | None:
-    if request.method == "session/request_permission":
-        with suppress(msgspec.ValidationError):
-            return msgspec.convert(request.params, Permission)
-    return None
-
-
-def _cancel_request(id: Any) -> bytes:
-    return messages.write(method="$/cancel_request", params={"requestId": id})
-
-
-def _outcome_of(session: Session) -> str:
-    return "interrupted" if session.turns_open else "success"

@@ -9,7 +9,6 @@ from relay import wire
 
 METHOD_NOT_FOUND = -32601
 LOGIN_NEEDED = -32000
-CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 
 class Message(Struct):
@@ -44,8 +43,15 @@ def parse(line: bytes) -> Message:
         return Message()
 
 
-def field_of(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, dict) else None
+def field_of(value: Any, *path: str) -> Any:
+    """None if anything on the way is missing, or is no object."""
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def items_of(value: Any, *path: str) -> list[Any]:
+    return found if isinstance(found := field_of(value, *path), list) else []
 
 
 def key(id: Any) -> bytes:

@@ -1,76 +1,70 @@
-"""Which run each ACP session is, and what is remembered about its calls and usage."""
+"""Which run each ACP session is, and what is remembered about it."""
 
+import logging
+import math
+from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
-
-import msgspec
 
 from relay import wire
-from relay.adapters.acp.messages import field_of
+from relay.adapters.acp.agents import Agent
+from relay.adapters.acp.calls import Calls
+from relay.adapters.acp.pipes import in_background
+from relay.adapters.acp.settings import Settings
 from relay.client import naming
 from relay.client.address import Address
 from relay.client.publisher import Publisher
-from relay.dialects.acp import ToolCall
 
-CALLS_MAX = 1000
 # A shorter session id, such as "1", is likely to be another agent's too.
 UNIQUE_CHARS_MIN = 16
-_COUNTS = {
-    "inputTokens": "input_tokens",
-    "outputTokens": "output_tokens",
-    "cachedReadTokens": "cache_read_tokens",
-    "cachedWriteTokens": "cache_write_tokens",
-}
+WAITING_WORDS_MAX = 200
+
+log = logging.getLogger("relay")
+
+
+@dataclass
+class Words:
+    """For the agent: a person's message, or else why a call was denied."""
+
+    text: str
+    message: wire.Told | None = None
+    # By the monotonic clock.
+    expires_at: float = math.inf
 
 
 @dataclass
 class Session:
     id: str
     publisher: Publisher
+    settings: Settings
+    calls: Calls = field(default_factory=Calls)
     turns_open: int = 0
+    # For the next prompt.
+    waiting: deque[Words] = field(default_factory=lambda: deque(maxlen=WAITING_WORDS_MAX))
+    # When a turn last began or ended, or the agent spoke between turns, by the monotonic clock.
+    active_at: float = 0.0
+    awaits_quiet: bool = False
+    last_outcome: str = "success"
+    # A request was refused only because nobody could be asked.
+    undecided: bool = False
     # Someone cancelled the run, which ends once the agent has stopped.
     cancelling: bool = False
     ended: bool = False
-    calls: dict[str, ToolCall] = field(default_factory=dict)
-    titles_asked: dict[str, str | None] = field(default_factory=dict)
-    used: dict[str, int] = field(default_factory=dict)
+    warned: set[str] = field(default_factory=set)
 
-    def remember(self, update: Any) -> None:
-        """A permission request may name a call by its id alone."""
-        if field_of(update, "sessionUpdate") in ("tool_call", "tool_call_update"):
-            with suppress(msgspec.ValidationError):
-                call = msgspec.convert(update, ToolCall)
-                # An agent may use an id again, and the new call must not be described by the old.
-                call = self.merged(call) if update["sessionUpdate"] == "tool_call_update" else call
-                if update.get("status") in ("completed", "failed"):
-                    self.calls.pop(call.tool_call_id, None)
-                else:
-                    self.calls[call.tool_call_id] = call
-            if len(self.calls) > CALLS_MAX:
-                del self.calls[next(iter(self.calls))]
+    @property
+    def outcome(self) -> str:
+        """If the session were to end now."""
+        if self.turns_open:
+            return "interrupted"
+        return "undecided" if self.undecided and self.last_outcome == "success" else self.last_outcome
 
-    def merged(self, call: ToolCall) -> ToolCall:
-        known = self.calls.get(call.tool_call_id)
-        return known.updated(call) if known else call
-
-    def asked_for(self, call: ToolCall) -> ToolCall:
-        """A second request with the same id and another title is another call, whatever is remembered."""
-        id = call.tool_call_id
-        if id in self.calls and self.titles_asked.setdefault(id, call.title) != call.title:
-            del self.calls[id], self.titles_asked[id]
-        return self.merged(call)
-
-    def count(self, usage: Any) -> None:
-        """The schema calls these totals for the session. Where they fall, they were one turn's."""
-        now = {ours: n for theirs, ours in _COUNTS.items() if type(n := field_of(usage, theirs)) is int}
-        if now:
-            before = {} if any(n < self.used.get(name, 0) for name, n in now.items()) else self.used
-            self.publisher.publish(
-                {"type": "relay.usage"} | {k: n - before.get(k, 0) for k, n in now.items()}
-            )
-            self.used = now
+    def warn(self, text: str) -> None:
+        """Once, on standard error and in the run's timeline."""
+        if text and text not in self.warned:
+            self.warned.add(text)
+            log.warning("relay: %s", text)
+            self.publisher.publish({"type": "relay.note", "text": text})
 
 
 class Sessions:
@@ -78,28 +72,23 @@ class Sessions:
 
     def __init__(self, address: Address, run: str | None, labels: dict[str, str]) -> None:
         self.on_cancel: Callable[[str, wire.Cancelled], None] = lambda run, cancel: None
+        self.on_message: Callable[[str, wire.Told], None] = lambda run, message: None
         self.open: dict[str, Session] = {}
-        self.directories: dict[str, str] = {}
+        # Also of the sessions that have had no prompt, and so are no run yet.
+        self.settings: dict[str, Settings] = {}
         self._address = address
         self._run = run
         self._labels = labels
         self._prefix = naming.new_id("acp")
         self._publishers: dict[str, Publisher] = {}
 
-    def get(self, id: str) -> Session:
+    def get(self, id: str, agent: Agent) -> Session:
         if id not in self.open:
             run = self._run or naming.as_run_id(id if len(id) >= UNIQUE_CHARS_MIN else f"{self._prefix}-{id}")
+            settings = self.settings.setdefault(id, Settings())
             if run not in self._publishers:
-                self._publishers[run] = Publisher(
-                    run,
-                    url=self._address,
-                    harness="acp",
-                    dialect="acp",
-                    labels=self._labels,
-                    directory=self.directories.get(id),
-                    on_cancel=lambda cancel: self.on_cancel(run, cancel),
-                )
-            self.open[id] = Session(id, self._publishers[run])
+                self._publishers[run] = self._publish(run, agent, settings.directory)
+            self.open[id] = Session(id, self._publishers[run], settings)
         return self.open[id]
 
     def of_run(self, run: str) -> list[Session]:
@@ -108,6 +97,9 @@ class Sessions:
     def end(self, session: Session, outcome: str) -> None:
         """The run ends with the last of its sessions."""
         was_open, session.ended = not session.ended, True
+        session.waiting.clear()
+        if was_open and session.turns_open:
+            session.publisher.publish({"type": "relay.usage", "partial": True})
         if was_open and all(other.ended for other in self.of_run(session.publisher.run)):
             session.publisher.end(outcome)
 
@@ -115,6 +107,27 @@ class Sessions:
         """It does not wait for the relay."""
         self.end(session, outcome)
         del self.open[session.id]
-        self.directories.pop(session.id, None)
+        self.settings.pop(session.id, None)
         if not self.of_run(run := session.publisher.run):
             self._publishers.pop(run).begin_closing()
+
+    def _publish(self, run: str, agent: Agent, directory: str | None) -> Publisher:
+        publisher = Publisher(
+            run,
+            url=self._address,
+            harness=agent.name,
+            dialect="acp",
+            labels={"protocol": "acp"} | self._labels,
+            directory=directory,
+            on_cancel=lambda cancel: self.on_cancel(run, cancel),
+            takes_messages=True,
+        )
+        when = "at once" if agent.steers else "at once when it is idle, and otherwise when its turn ends"
+        publisher.publish({"type": "relay.attached", "reads_messages": f"It reads a message {when}."})
+
+        def receive() -> None:
+            while message := publisher.receive_message(confirm=False):
+                self.on_message(run, message)
+
+        in_background(receive)
+        return publisher

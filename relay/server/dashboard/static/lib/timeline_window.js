@@ -108,7 +108,11 @@ export function pair(items) {
     const { role, key, opens, minor } = item.entry;
     const endsStage = (role === "stage" || role === "verdict") && !opens && !latest?.end && latest?.item.entry.opens;
     const begun = role === "result" ? calls.get(key) : endsStage && latest.item.entry.key === key && latest;
-    if (begun) {
+    // An ACP agent states a call anew once it knows the input.
+    const restated = role === "call" && item.type === "session/update" && calls.get(key);
+    if (restated) {
+      restated.item = { ...item, seq: restated.item.seq, at: restated.item.at };
+    } else if (begun) {
       begun.end = item;
       if (role === "result") calls.delete(key);
     } else {

@@ -1,0 +1,163 @@
+"""A session's turns, and how words from the relay get into them.
+
+Words steer a turn that is under way, where the agent offers that. Otherwise they are the next prompt, and
+the editor's own prompt is answered only after that one, so that the editor sees a single turn.
+"""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import UNSET
+
+from relay import wire
+from relay.adapters.acp import messages
+from relay.adapters.acp.dialogs import Reply
+from relay.adapters.acp.link import Link
+from relay.adapters.acp.messages import Message, field_of, key
+from relay.adapters.acp.sessions import Session, Words
+from relay.adapters.acp.usage import usage_events
+from relay.client import naming
+
+# An agent may speak between turns, and never says when it has finished.
+QUIET_SECONDS = 2.0
+
+
+@dataclass
+class _Turn:
+    session: Session
+    # The id of the editor's prompt that waits for this turn's end, if one does.
+    editor_id: Any
+    # Someone cancelled it, so the editor must not be kept waiting.
+    stopping: bool = False
+
+
+class Turns:
+    """Call each method under the link's lock."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        # Both by the id of the request to the agent.
+        self._open: dict[bytes, _Turn] = {}
+        self._steering: dict[bytes, tuple[Session, Words]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._open or self._steering)
+
+    def editor_prompted(self, session: Session, id: Any, line: bytes) -> None:
+        # An earlier cancel was for the work before this.
+        session.cancelling = False
+        self._begin(session, id, id)
+        session.publisher.publish_prompt(line)
+
+    def stopping(self, session: Session) -> None:
+        """The turn is being cancelled, and must not be taken up again for a denial's sake."""
+        for turn in self._open.values():
+            turn.stopping |= turn.session is session
+        for words in [words for words in session.waiting if not words.message]:
+            session.waiting.remove(words)
+
+    def add_reply(self, session: Session, reply: Reply) -> None:
+        self._say(session, Words(reply.words), may_steer=not reply.ends_turn)
+
+    def add_message(self, session: Session, message: wire.Told) -> None:
+        expires_at = time.monotonic() + (math.inf if message.expires_in is None else message.expires_in)
+        self._say(session, Words(message.text, message, expires_at), may_steer=True)
+
+    def heard_between_turns(self, session: Session) -> None:
+        """The relay now takes the run to be at work, until it is told otherwise."""
+
+        def look() -> None:
+            left = session.active_at + QUIET_SECONDS - time.monotonic()
+            session.awaits_quiet = left > 0 and not (session.turns_open or session.ended)
+            if session.awaits_quiet:
+                self._link.after(left, look)
+            elif not (session.turns_open or session.ended):
+                session.publisher.turn_ended()
+
+        session.active_at = time.monotonic()
+        if not session.awaits_quiet:
+            look()
+
+    def agent_responded(self, response: Message, line: bytes) -> Session | None:
+        """None if it is no response to a prompt or to steering, and so is still to be passed on."""
+        if steered := self._steering.pop(key(response.id), None):
+            session, words = steered
+            if field_of(response.result, "outcome") in ("injected", "startedNewTurn"):
+                self._arrived(session, words)
+            else:
+                self._say(session, words, may_steer=False)
+            return session
+        if turn := self._open.pop(key(response.id), None):
+            self._ended(turn, response, line)
+        return turn.session if turn else None
+
+    def _ended(self, turn: _Turn, response: Message, line: bytes) -> None:
+        session, failed = turn.session, response.error is not None
+        session.turns_open, session.active_at = session.turns_open - 1, time.monotonic()
+        reason = "error" if failed else str(field_of(response.result, "stopReason") or "end_turn")
+        session.last_outcome = "success" if reason == "end_turn" else reason
+        for event in usage_events(response.result, self._link.agent, session.settings.model):
+            session.publisher.publish(event)
+        if not (turn.stopping or failed) and self._prompt(session, turn.editor_id):
+            return
+        session.publisher.publish(line)
+        if failed:
+            session.publisher.publish({"type": "relay.turn_ended", "failed": True})
+        if turn.editor_id is not UNSET:
+            own = key(turn.editor_id) == key(response.id)
+            self._link.to_editor(line if own else messages.with_id(line, turn.editor_id))
+        self._prompt(session, UNSET)
+
+    def _say(self, session: Session, words: Words, may_steer: bool) -> None:
+        stopping = any(turn.stopping for turn in self._open.values() if turn.session is session)
+        if session.cancelling or (session.ended and not words.message):
+            return
+        if session.turns_open and self._link.agent.steers and may_steer and not (session.waiting or stopping):
+            # If the turn has just ended, the agent must hand the words back, and not start one unseen.
+            meta = {"steering": {"idleBehavior": "promptRequired"}}
+            self._steering[key(self._send("_session/steering", session, [words], _meta=meta))] = (
+                session,
+                words,
+            )
+        else:
+            session.waiting.append(words)
+            self._prompt(session, UNSET)
+
+    def _prompt(self, session: Session, editor_id: Any) -> bool:
+        """Start a turn with the words that wait, if the session is free. Returns whether it did."""
+        if session.turns_open or session.cancelling:
+            return False
+        due = [words for words in session.waiting if time.monotonic() < words.expires_at]
+        session.waiting.clear()
+        if due:
+            self._begin(session, self._send("session/prompt", session, due), editor_id)
+        for words in due:
+            self._arrived(session, words)
+        return bool(due)
+
+    def _begin(self, session: Session, id: Any, editor_id: Any) -> None:
+        session.turns_open, session.ended, session.active_at = session.turns_open + 1, False, time.monotonic()
+        self._open[key(id)] = _Turn(session, editor_id)
+
+    def _send(self, method: str, session: Session, due: list[Words], **more: Any) -> str:
+        prompt = [_text("\n\n".join(words.text for words in due))]
+        id, params = naming.new_id("relay"), {"sessionId": session.id, "prompt": prompt} | more
+        self._link.to_agent(messages.write(id=id, method=method, params=params))
+        return id
+
+    def _arrived(self, session: Session, words: Words) -> None:
+        if words.message:
+            session.publisher.confirm_message(words.message)
+        else:
+            session.publisher.publish({"type": "relay.note", "text": f"told the agent: {words.text}"})
+        # The person at the editor should see what the agent is answering.
+        update = {"sessionUpdate": "user_message_chunk", "content": _text(words.text)}
+        params = {"sessionId": session.id, "update": update}
+        self._link.to_editor(messages.write(method="session/update", params=params))
+
+
+def _text(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}
