@@ -2,10 +2,14 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from typing import Any
 
 SUMMARY_CHARS_MAX = 200
 # What a client puts in place of a secret.
 MASK = "[masked]"
+# What `relay redact` puts in place of one.
+REDACTED = "[redacted]"
 
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs"})
 # Letters and marks by category, but drawn as nothing: fillers, joiners and variation selectors.
@@ -24,6 +28,21 @@ def one_line(text: str, limit: int = SUMMARY_CHARS_MAX) -> str:
     """Fit text on one visible line of at most `limit` characters, marking a cut with an ellipsis."""
     line = visible(re.sub(r"[ \t\r\n]+", " ", text[: limit + 1]).strip(" "))
     return line if len(line) <= limit and len(text) <= limit else line[: limit - 1] + "…"
+
+
+def has_mask(json: bytes) -> bool:
+    """Whether a secret was taken out of this, so that nobody knows all that it said."""
+    return MASK.encode() in json or REDACTED.encode() in json
+
+
+def keep_apart(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """An object in which names that were masked alike are numbered, so that no value is lost."""
+    kept: dict[str, Any] = {}
+    for name, value in fields:
+        while name in kept:
+            name += f" {len(kept) + 1}"
+        kept[name] = value
+    return kept
 
 
 def _spell_if_hidden(match: re.Match[str]) -> str:

@@ -118,6 +118,9 @@ class ApprovalView(Struct, kw_only=True):
     # A second name for the tool, which only deny and ask rules match.
     tool_kind: str = ""
     editable: list[str] = []
+    # A secret was taken out of the call. If `relay redact` did that, it can only be denied.
+    masked: bool = False
+    redacted: bool = False
     edited_input: dict[str, Any] | None = None
     # For a question: each with `text`, `options` and `multiple`, and a list of answers for each.
     questions: list[dict[str, Any]] | None = None

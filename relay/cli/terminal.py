@@ -101,6 +101,8 @@ def approval_card(approval: ApprovalView) -> Text:
         _append_part(card, part, cells)
     if approval.cut:
         card.append("\n  The harness cut this text short: the call may do more than it shows.", "red")
+    if approval.redacted and approval.state == "pending":
+        card.append("\n  A secret was erased from this request, so it can only be denied.", "red")
     card.highlight_regex(_SPELLED_CHARACTER, "reverse")
     return card
 

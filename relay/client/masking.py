@@ -11,7 +11,8 @@ import msgspec
 
 from relay import wire
 from relay.client.errors import RelayError
-from relay.text import MASK
+from relay.client.keys import CLUES, mask_keys, mask_keys_in_lines
+from relay.text import MASK, keep_apart
 
 # No real token is this short, and masking a stand-in such as "x" would garble every event.
 TOKEN_CHARS_MIN = 8
@@ -20,13 +21,15 @@ _decode = msgspec.json.Decoder(float_hook=float).decode
 
 
 class Mask:
-    """The token, each line of RELAY_MASK, and the given patterns.
+    """The token, each line of RELAY_MASK, the given patterns, and with `keys`, keys of well-known formats.
 
     They are matched against a line's strings as a person reads them, so JSON's escapes hide nothing and
     a greedy pattern cannot break the line. A line with no match keeps its bytes.
     """
 
-    def __init__(self, token: str | None, patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
+    def __init__(
+        self, token: str | None, patterns: Iterable[str | re.Pattern[str]] = (), *, keys: bool = False
+    ) -> None:
         configured = filter(None, map(str.strip, os.environ.get("RELAY_MASK", "").splitlines()))
         given = [patterns] if isinstance(patterns, str) else patterns
         self._patterns = [
@@ -39,6 +42,10 @@ class Mask:
             forms = [token, quote(token, safe=""), *_in_base64(token.encode())]
             self._patterns.insert(0, re.compile("|".join(map(re.escape, forms))))
             self._clues = self._clues or {max(re.split(rb"[^\w-]", f.encode()), key=len) for f in forms}
+        self._keys = keys
+        if keys:
+            # JSON may spell any letter of a clue as an escape.
+            self._clues |= {b"\\u00", *map(str.encode, CLUES)}
 
     def clean(self, line: bytes) -> bytes:
         """One masked line, in the form that the relay counts. Empty if there is nothing to send."""
@@ -58,11 +65,14 @@ class Mask:
 
     def _walk(self, value: Any) -> Any:
         if isinstance(value, str):
+            value = mask_keys(value) if self._keys else value
             for pattern in self._patterns:
                 value = pattern.sub(_replace, value)
         elif isinstance(value, dict):
-            return {self._walk(key): self._walk(item) for key, item in value.items()}
+            return keep_apart((self._walk(key), self._walk(item)) for key, item in value.items())
         elif isinstance(value, list):
+            if self._keys and all(isinstance(item, str) for item in value):
+                value = mask_keys_in_lines(value)
             return [self._walk(item) for item in value]
         return value
 

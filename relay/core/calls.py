@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from relay.dialects import facts
 from relay.dialects.base import describe_call
 from relay.dialects.facts import Asked, Fact, Stored
-from relay.text import one_line
+from relay.text import has_mask, one_line
 
 HELD_BYTES_MAX = 4096
 # A list of small objects takes many times the size of its JSON.
@@ -32,7 +32,8 @@ def set_aside(call: Asked, seq: int) -> Asked:
     )
     if size <= HELD_BYTES_MAX:
         return call
-    stored = Stored(seq, size, _digest(content), one_line(describe_call(call.tool, call.input)))
+    summary = one_line(describe_call(call.tool, call.input))
+    stored = Stored(seq, size, _digest(content), summary, has_mask(content))
     return replace(call, reason="", input={}, scopes={}, stored=stored)
 
 

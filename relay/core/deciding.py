@@ -35,6 +35,8 @@ def decide(approval: Approval | None, command: Decide, seq: int) -> wire.Decisio
 
 
 def _misfit(call: Asked, command: Decide) -> str | None:
+    if call.redacted and command.allow:
+        return "was changed by relay redact, and can only be denied"
     if command.input is not None:
         if not call.editable:
             return "cannot be edited"

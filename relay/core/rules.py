@@ -147,6 +147,8 @@ class _Reading:
         named = [name for name in COMMAND_FIELDS if name in call.input]
         if call.cut:
             return "the harness cut the text short"
+        if call.masked:
+            return "a part of the text is masked"
         if len(self._fields) > FIELDS_MAX:
             return f"the input has more than {FIELDS_MAX} fields"
         if self._command is None:

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
+
+from relay.text import has_mask
 
 # Counts come from publishers: the bound keeps every sum exact as a float and finite in JSON.
 COUNT_MAX = 1 << 48
@@ -113,6 +115,7 @@ class Stored(Struct, frozen=True, array_like=True):
     bytes: int
     digest: str
     summary: str
+    masked: bool = False
 
 
 class Asked(Struct, omit_defaults=True):
@@ -140,6 +143,15 @@ class Asked(Struct, omit_defaults=True):
     questions: int = 0
     # Set by the core, which then empties `reason`, `input` and `scopes`.
     stored: Stored | None = None
+    # `relay redact` changed the call after it was made, so it can only be denied.
+    redacted: bool = False
+
+    @property
+    def masked(self) -> bool:
+        """Whether a secret was taken out. No rule or grant allows such a call, and it is like no other."""
+        if self.redacted or (self.stored and self.stored.masked):
+            return True
+        return has_mask(json.encode((self.tool, self.reason, self.input, self.scopes)))
 
     @property
     def stored_seq(self) -> int:

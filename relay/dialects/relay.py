@@ -9,7 +9,7 @@ from relay.dialects import facts
 from relay.dialects.base import Entry, Event, describe_call, describe_verdict
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
-from relay.text import MASK
+from relay.text import has_mask
 
 GOOD_OUTCOMES = frozenset({"success", "ok", None})
 QUESTIONS_MAX = 100
@@ -62,7 +62,7 @@ class _Call(RelayEvent):
         call.editable = [
             name
             for name in names
-            if name and name == _text(name) and MASK.encode() not in msgspec.json.encode(call.input.get(name))
+            if name and name == _text(name) and not has_mask(msgspec.json.encode(call.input.get(name)))
         ]
         return call
 

@@ -59,8 +59,8 @@ def likeness(approval: ApprovalView, digest: str = "") -> str:
 
     `digest` stands for whatever the view lacks of the call.
     """
-    # What a cut request hides may differ, so it is like no other.
-    alone = approval.approval if approval.cut else None
+    # What a cut or masked request hides may differ, so it is like no other.
+    alone = approval.approval if approval.cut or approval.masked else None
     asked = (approval.tool, approval.class_, approval.reason, approval.input, approval.scopes, alone, digest)
     return hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()
 

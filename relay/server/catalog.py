@@ -140,6 +140,8 @@ class Catalog:
             caveat=call.caveat,
             tool_kind=call.kind,
             editable=call.editable,
+            masked=call.masked,
+            redacted=call.redacted,
             edited_input=made.input or None if made else None,
             questions=_questions(call),
             answers=made.answers or None if made else None,

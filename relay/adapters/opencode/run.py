@@ -82,6 +82,7 @@ class Run:
             directory=hello.directory,
             on_cancel=on_cancel,
             takes_messages=True,
+            mask_keys=True,
         )
         self._requests = Requests(self._publisher, plugin, hello.unattended)
         reads = (
