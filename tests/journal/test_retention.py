@@ -1,8 +1,9 @@
 """Retention bounds the whole data directory, works on a full disk, and leaves what it forgot in no file."""
 
 import random
+import sqlite3
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,22 @@ def test_what_retention_has_forgotten_is_in_no_file(start_daemon):
     until(lambda: daemon.request("/v1/runs/goes")[0] == 404)
     until(lambda: b"hunter2" not in (contents(daemon.data_dir) or b"hunter2"))
     assert len(daemon.approvals()) == 300
+
+
+def test_a_round_that_was_stopped_before_it_cleared_the_index_is_finished_at_the_next_start(start_daemon):
+    daemon = start_daemon("--retain-size", "64KiB")
+    daemon.publisher().publish(ask("a1"))
+    fill_until_removed(daemon, 3)
+    until(lambda: not list(daemon.journal_dir.glob(f"{1:020d}*")))
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.data_dir / "index.sqlite", isolation_level=None)) as index:
+        index.execute("PRAGMA secure_delete = OFF")
+        index.execute("INSERT INTO spans VALUES ('gone', 1, 'hunter2')")
+        index.execute("DELETE FROM spans WHERE run = 'gone'")
+    assert b"hunter2" in contents(daemon.data_dir)
+    daemon.flags += ["--retain-size", "1GiB"]
+    daemon.start()
+    until(lambda: b"hunter2" not in (contents(daemon.data_dir) or b"hunter2"))
 
 
 @pytest.fixture

@@ -127,6 +127,9 @@ class Upkeep:
         if self._removed_before is None:
             saved = await store.offload("upkeep", store.saved_checkpoint)
             self._removed_before = min(saved.horizon, store.journal.segments[0].first)
+            if saved.horizon > 1:
+                # Nothing on disk says whether the last round before this start got that far.
+                await store.offload("index", store.scrub_index)
         first = await store.offload("upkeep", store.first_to_keep, self._limits())
         # A crash or a full disk may have left an earlier round half done.
         first = max(first, store.journal.segments[0].first, store.index.bookmark.horizon)
