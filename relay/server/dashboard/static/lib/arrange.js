@@ -1,17 +1,20 @@
 // Which cards the inbox has, and in which order.
 
+import { aboutApproval, sent } from "./control.js";
+
 const LINGER_MS = 4000;
 // Time to read that someone else was first, or that the agent has not confirmed.
 const LINGER_LONG_MS = 12_000;
 
 export const isPending = (approval) => approval.state === "pending";
-export const awaitsAnswer = (approval) => isPending(approval) && !approval.answer;
+export const awaitsAnswer = (approval) => isPending(approval) && (sent(aboutApproval(approval))?.state ?? "failed") === "failed";
 
 /** The store lets go of an approval only after it has closed, which a hidden tab's cards do not see. */
 const letGo = (copy) => (isPending(copy) || copy.state === "decided" ? { ...copy, state: "closed" } : copy);
 
 function lingers(approval, now) {
-  const notable = approval.answer === "late" || (approval.answer === "made" && approval.state !== "settled");
+  const own = sent(aboutApproval(approval));
+  const notable = own && (own.state !== "done" || approval.state !== "settled");
   return isPending(approval) || now - approval.changedAt < (notable ? LINGER_LONG_MS : LINGER_MS);
 }
 

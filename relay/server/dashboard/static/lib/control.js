@@ -1,62 +1,121 @@
-// Decides, cancels and ends, over one connection that opens when it is first needed.
+// The one path for everything that the page sends. While the page is stale nothing is sent, then or later.
 
 import { connect, drop } from "./session.js";
-import { annotate, changed, now, store, subscribe, toast } from "./store.js";
+import { changed, store, subscribe, toast } from "./store.js";
 
-const ANSWER_MS_MAX = 15_000;
-const UNANSWERED = { op: "error", code: "unavailable", message: "the relay did not answer; it is safe to try again" };
+const UNSURE_AFTER_MS = 2000;
+// A connection that is no longer used may still bring the replies that it owes.
+const RETIRED_MS = 60_000;
+const SUBJECTS_MAX = 10_000;
+const STALE = { state: "failed", message: "nothing was sent: the relay is out of reach" };
+const UNSURE = { state: "unsure" };
 
-const waiting = new Map();
-let socket = null;
-let signedInAs = null;
+const latest = new Map();
+let current = null;
 let lastRef = 0;
 
-function hangUp() {
-  drop(socket);
-  socket = null;
-  waiting.forEach((answer) => answer(UNANSWERED));
+export const maySend = () => store.live && !store.trouble;
+
+/**
+ * The last thing that was sent about a subject, as `{fields, by, state, code, message}`. `state` is `sending`,
+ * `unsure` (sent, and it may still take effect), `done` or `failed` (it had no effect).
+ */
+export function sent(subject) {
+  const found = latest.get(subject);
+  return found?.epoch === store.epoch ? found : undefined;
 }
 
-// Each sign-in and each reconnection makes a new `me`, and this connection is then suspect too.
-subscribe(() => socket && signedInAs !== store.me && hangUp());
+export function forgetSent(subject) {
+  latest.delete(subject);
+  changed();
+}
 
-/** Resolves to the daemon's `ok` or `error`. Nothing is sent again unasked: the person may have changed their mind. */
-export function request(fields) {
-  if (!socket) {
-    signedInAs = store.me;
-    socket = connect("v1/control", {}, (line) => {
-      const answer = JSON.parse(line);
-      waiting.get(answer.ref)?.(answer);
-    });
-    socket.onclose = hangUp;
-  }
-  const [ref, own] = [(lastRef += 1), socket];
-  const send = () => own.send(JSON.stringify({ ...fields, ref }));
-  if (own.readyState === WebSocket.CONNECTING) own.addEventListener("open", send);
-  else send();
+/**
+ * Send one request of /v1/control. `subject` names what it is about, such as "stop RUN".
+ * Resolves to what `sent` gives once no more will be heard. Nothing is sent again unasked.
+ */
+export function send(subject, fields) {
+  const entry = { fields, by: store.me?.name, epoch: store.epoch, state: "sending" };
+  latest.delete(subject);
+  latest.set(subject, entry);
+  if (latest.size > SUBJECTS_MAX) latest.delete(latest.keys().next().value);
+  changed();
   return new Promise((resolve) => {
-    const timer = setTimeout(hangUp, ANSWER_MS_MAX);
-    waiting.set(ref, (answer) => {
-      clearTimeout(timer);
-      waiting.delete(ref);
-      resolve(answer);
-    });
+    const finish = (outcome) => {
+      resolve(Object.assign(entry, outcome));
+      if (entry.message) toast(entry.message);
+      changed();
+    };
+    if (maySend()) (current ??= new Connection()).add(entry, finish);
+    else finish(STALE);
   });
 }
 
-/** `answer` on each approval then says how far this page's own answer got: sending, made or late. */
-export function decide(approvals, allow, scope, note) {
-  for (const { approval, at } of approvals) {
-    annotate(approval, { answer: "sending" });
-    request({ op: "decide", approval, at, allow, scope, note: note.toWellFormed() }).then((answer) => {
-      const outcome = answer.op === "ok" ? "made" : answer.code === "not_pending" ? "late" : null;
-      annotate(approval, { answer: outcome });
-      if (outcome !== "made") return toast(answer.message);
-      // An `ok` means that the decision is durable, so the card need not wait for the feed to say so.
-      const decision = { allow, scope, note, by: store.me?.name, how: "person", at: new Date(now() * 1000).toISOString() };
-      if (store.approvals.get(approval)?.state === "pending") annotate(approval, { state: "decided", decision });
-      changed();
-    });
-  }
-  changed();
+function outcomeOf({ op, seq, code, message }) {
+  if (op === "ok") return { state: "done", seq };
+  // A cluster may yet commit what this node gave up on.
+  return { state: code === "unavailable" ? "unsure" : "failed", code, message };
 }
+
+const wellFormed = (_, value) => (typeof value === "string" ? value.toWellFormed() : value);
+
+/** It opens when it is first needed. */
+class Connection {
+  me = store.me;
+  requests = new Map();
+
+  constructor() {
+    this.socket = connect("v1/control", {}, (line) => {
+      const reply = JSON.parse(line);
+      this.finish(reply.ref, outcomeOf(reply));
+    });
+    this.socket.onopen = () => this.requests.forEach((_, ref) => this.write(ref));
+    this.socket.onclose = () => this.close();
+  }
+
+  get connecting() {
+    return this.socket.readyState === WebSocket.CONNECTING;
+  }
+
+  add(entry, finish) {
+    this.requests.set((lastRef += 1), { entry, finish });
+    if (!this.connecting) this.write(lastRef);
+  }
+
+  write(ref) {
+    const request = this.requests.get(ref);
+    this.socket.send(JSON.stringify({ ...request.entry.fields, ref }, wellFormed));
+    request.written = true;
+    request.timer = setTimeout(() => {
+      Object.assign(request.entry, UNSURE);
+      changed();
+    }, UNSURE_AFTER_MS);
+  }
+
+  finish(ref, outcome) {
+    const request = this.requests.get(ref);
+    this.requests.delete(ref);
+    clearTimeout(request?.timer);
+    request?.finish(outcome);
+  }
+
+  retire() {
+    current = null;
+    if (this.connecting || !this.requests.size) this.close();
+    else setTimeout(() => this.close(), RETIRED_MS);
+  }
+
+  close() {
+    if (current === this) current = null;
+    drop(this.socket);
+    this.requests.forEach(({ written }, ref) => this.finish(ref, written ? UNSURE : STALE));
+  }
+}
+
+// Each sign-in and each reconnection makes a new `me`.
+subscribe(() => current && (!store.live || current.me !== store.me) && current.retire());
+
+export const aboutApproval = ({ approval }) => `approval ${approval}`;
+
+/** Decide, answer or edit. `at` tells the request from one that had its number before a restore. */
+export const answer = (approval, fields) => send(aboutApproval(approval), { ...fields, approval: approval.approval, at: approval.at });

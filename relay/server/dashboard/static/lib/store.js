@@ -162,11 +162,6 @@ function labelApprovals() {
   }
 }
 
-/** Add the page's own knowledge to an approval. */
-export function annotate(number, fields) {
-  if (store.approvals.has(number)) mergeApproval({ approval: number, ...fields });
-}
-
 function everySecond() {
   const moment = performance.now();
   // A hidden tab may be woken only once a minute, with its messages still to come.

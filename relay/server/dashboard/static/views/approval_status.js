@@ -1,11 +1,13 @@
 // How a request stands: how long it has waited, or how it came out.
 
 import { isPending } from "../lib/arrange.js";
+import { aboutApproval } from "../lib/control.js";
 import { duration, seconds } from "../lib/format.js";
 import { html, visible } from "../lib/html.js";
 import { decisionOf, sequelOf } from "../lib/outcome.js";
 import { approvalLink } from "../lib/route.js";
 import { now } from "../lib/store.js";
+import { Sent } from "./sent.js";
 import { Icon, Since } from "./widgets.js";
 
 const MARKS = { good: "check", bad: "cross", plain: "dash" };
@@ -24,7 +26,8 @@ export function Waiting({ approval }) {
 
 /** How one or more approvals came out. Where they differ, it counts each kind. */
 export function Result({ members }) {
-  if (members.some(isPending)) return html`<span class="outcome muted">Sending…</span>`;
+  const unheard = members.find(isPending);
+  if (unheard) return html`<${Sent} subject=${aboutApproval(unheard)} what="Your answer" done="Sent." />`;
   const decisions = members.map(decisionOf);
   const sequels = members.map(sequelOf);
   const tally = (texts) => {

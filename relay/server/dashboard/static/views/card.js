@@ -1,7 +1,7 @@
 // One request, or several identical ones, with the buttons that answer them.
 
 import { awaitsAnswer } from "../lib/arrange.js";
-import { decide } from "../lib/control.js";
+import { answer as sendAnswer } from "../lib/control.js";
 import { capital, plural } from "../lib/format.js";
 import { useFetched } from "../lib/hooks.js";
 import { html, visible } from "../lib/html.js";
@@ -55,7 +55,7 @@ export function Card({ members, onAnswered }) {
     if (!request) return toast("nothing was sent: that request has not been loaded");
     if (!armed) return toast("nothing was sent: that card had just changed, so look at it again");
     if (!approvals.length) return;
-    decide(approvals, allow, scope, note.current.value.trim());
+    approvals.forEach((one) => sendAnswer(one, { op: "decide", allow, scope, note: note.current.value.trim() }));
     // The control that was used is about to go, and would take the focus with it.
     const card = footer.current.closest(".card");
     const rest = approvals.length < open.length && card.querySelector(".members");

@@ -1,6 +1,6 @@
 // One run: its timeline, its totals, what it waits for, and the ways to stop it.
 
-import { request } from "../lib/control.js";
+import { send } from "../lib/control.js";
 import { capital, compact, cost, count, moment, plural, tokens } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { download } from "../lib/records.js";
@@ -9,6 +9,7 @@ import { TimelineWindow, pair } from "../lib/timeline_window.js";
 import { useEffect, useMemo, useReducer, useRef, useState } from "../vendor/hooks.js";
 import { Board } from "./board.js";
 import { Stat } from "./overview.js";
+import { Sent } from "./sent.js";
 import { Timeline, toneOf } from "./timeline.js";
 import { BudgetFlag, Empty, Icon, Labels, Since, State, budgetWords } from "./widgets.js";
 
@@ -123,14 +124,14 @@ function Stop({ run }) {
     setOp(chosen);
     dialog.current.showModal();
   };
-  const confirm = async (event) => {
+  const confirm = (event) => {
     event.preventDefault();
     dialog.current.close();
-    const answer = await request({ op, run: run.run, reason: reason.current.value.trim().toWellFormed() });
-    if (answer.op !== "ok") toast(answer.message);
+    send(`stop ${run.run}`, { op, run: run.run, reason: reason.current.value.trim() });
   };
   if (run.state === "ended") return null;
-  return html`${!run.connected && html`<button class="button" onClick=${() => open("end")}>End…</button>`}
+  return html`<${Sent} subject="stop ${run.run}" what="Your ${op}" />
+    ${!run.connected && html`<button class="button" onClick=${() => open("end")}>End…</button>`}
     <button class="button deny" onClick=${() => open("cancel")}>Cancel…</button>
     <dialog ref=${dialog} class="panel" aria-labelledby="stopping">
       <form onSubmit=${confirm}>
