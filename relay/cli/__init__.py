@@ -18,6 +18,7 @@ MODULES = {
     "send": ("send",),
     "records": ("watch", "export"),
     "fleet": ("runs", "approvals", "approve", "deny", "cancel", "end"),
+    "talking": ("answer", "tell", "dismiss"),
     "inbox": ("inbox",),
     "reports": ("log", "usage"),
     "harnesses": ("acp", "hook", "speccoder", "flush"),

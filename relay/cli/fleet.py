@@ -1,6 +1,7 @@
 """Commands that list runs and approvals, and decide."""
 
 import asyncio
+import sys
 from itertools import islice
 
 import click
@@ -10,50 +11,82 @@ from rich.text import Text
 from relay import wire
 from relay.cli import terminal
 from relay.cli.connecting import connects
-from relay.cli.options import check_run, check_text, json_option, label_option
+from relay.cli.options import check_run, check_text, json_option, label_option, number_argument, run_argument
 from relay.client import api
 from relay.client.address import Address
+from relay.client.errors import RelayError
+from relay.display.arguments import lay_out_edit
 from relay.text import one_line
 from relay.views import RunView
 
 RUNS_SHOWN = 50
 BUDGET_REMARKS = {"exceeded": "over budget", "unmetered": "unmetered"}
 
-_number = click.argument("number", type=click.IntRange(1, wire.SEQ_MAX))
-_run = click.argument("run", callback=check_run)
 _note = click.option("--note", default="", callback=check_text, help="For the agent, and for the record.")
 
 
 @click.command()
 @click.option("--state", type=click.Choice(["running", "waiting", "lost", "ended"]))
+@click.option(
+    "--needs",
+    type=click.Choice(["any", "decision", "answer", "prompt"]),
+    is_flag=False,
+    flag_value="any",
+    help="Only runs that wait for a person, and what each waits for.",
+)
 @label_option("Only runs with this label. May be repeated.")
 @click.option("--limit", type=click.IntRange(1), help=f"Default: {RUNS_SHOWN}, or all with --json.")
 @json_option
 @connects("view")
 def runs(
-    address: Address, state: str | None, labels: dict[str, str], limit: int | None, as_json: bool
+    address: Address,
+    state: str | None,
+    needs: str | None,
+    labels: dict[str, str],
+    limit: int | None,
+    as_json: bool,
 ) -> None:
     """List runs, newest first."""
-    found = api.runs(address, state=state, labels=labels)
+    found = api.runs(address, state=state, labels=labels, needs=needs)
     if as_json:
         terminal.write(wire.encode(list(islice(found, limit))))
         return
     shown = list(islice(found, limit or RUNS_SHOWN))
     if not shown:
-        terminal.status("no runs")
+        terminal.status("no run needs a person" if needs == "any" else "no runs")
         return
-    terminal.console().print(_tabulate(shown))
+    terminal.console().print(_tabulate_needs(shown) if needs else _tabulate(shown))
     if next(found, None):
         terminal.status("there are more: pass a higher --limit")
 
 
+def _id_column(runs: list[RunView]) -> Column:
+    """A run's id is what other commands take, so it is never cut."""
+    return Column("RUN", no_wrap=True, min_width=max(len(run.run) for run in runs))
+
+
+def _tabulate_needs(runs: list[RunView]) -> Table:
+    facts = [Column(name, no_wrap=True) for name in ("NEEDS", "FOR", "PROJECT")]
+    table = Table(_id_column(runs), *facts, "LAST", box=None, pad_edge=False)
+    for run in runs:
+        last = one_line(run.last_said) if run.needs == "prompt" else run.doing
+        table.add_row(
+            *(run.run, run.needs, terminal.ago(run.needs_since or run.last_at)),
+            one_line(run.labels.get("project", "-"), 20),
+            Text(last, no_wrap=True, overflow="ellipsis"),
+        )
+    return table
+
+
 def _tabulate(runs: list[RunView]) -> Table:
     figures = [Column(name, justify="right", no_wrap=True) for name in ("EVENTS", "TOKENS", "USD", "SILENT")]
-    # A run's id is what other commands take, so it is never cut.
-    id = Column("RUN", no_wrap=True, min_width=max(len(run.run) for run in runs))
-    table = Table(id, Column("STATE", no_wrap=True), *figures, "DOING", box=None, pad_edge=False)
+    table = Table(
+        _id_column(runs), Column("STATE", no_wrap=True), *figures, "DOING", box=None, pad_edge=False
+    )
     for run in runs:
         state = Text(run.state, terminal.STATE_STYLES.get(run.state, "red" if run.failed else "dim"))
+        if run.idle and run.state == "running":
+            state.append(", idle", "yellow")
         if run.budget and (remark := BUDGET_REMARKS.get(run.budget["state"])):
             state.append(f", {remark}", "red")
         ending = one_line(run.outcome or "", 30)
@@ -75,11 +108,18 @@ def _tabulate(runs: list[RunView]) -> Table:
 )
 @click.option("--run", metavar="ID", callback=check_run, help="Only this run's.")
 @click.option("--limit", type=click.IntRange(1), help="Only the newest so many.")
+@click.option("--questions", is_flag=True, help="Include questions in --json, as the plain list does.")
 @json_option
 @connects("view")
-def approvals(address: Address, state: str, run: str | None, limit: int | None, as_json: bool) -> None:
+def approvals(
+    address: Address, state: str, run: str | None, limit: int | None, questions: bool, as_json: bool
+) -> None:
     """List approvals in full, oldest first."""
-    found = list(islice(api.approvals(address, state=None if state == "all" else state, run=run), limit))
+    # A script that allows all that it lists would fail on a question.
+    listed = api.approvals(
+        address, state=None if state == "all" else state, run=run, questions=questions or not as_json
+    )
+    found = list(islice(listed, limit))
     found.reverse()
     if as_json:
         terminal.write(wire.encode(found))
@@ -92,7 +132,7 @@ def approvals(address: Address, state: str, run: str | None, limit: int | None, 
 
 
 @click.command()
-@_number
+@number_argument
 @click.option(
     "--scope",
     type=click.Choice(["once", "task", "run"]),
@@ -100,26 +140,49 @@ def approvals(address: Address, state: str, run: str | None, limit: int | None, 
     show_default=True,
     help="Also allow such calls for the rest of the task or run, where the harness can.",
 )
+@click.option("--command", metavar="TEXT", help="Allow this command in place of the one that was asked for.")
+@click.option("--yes", is_flag=True, help="With --command: do not ask after showing the change.")
 @_note
 @connects("decide")
-def approve(address: Address, number: int, scope: wire.Scope, note: str) -> None:
+def approve(
+    address: Address, number: int, scope: wire.Scope, command: str | None, yes: bool, note: str
+) -> None:
     """Allow the call that approval NUMBER asks for."""
-    asyncio.run(api.decide(number, True, scope=scope, note=note, url=address))
-    click.echo(f"allowed {number}")
+    if command is None:
+        asyncio.run(api.decide(number, True, scope=scope, note=note, url=address))
+        click.echo(f"allowed {number}")
+    elif scope != "once":
+        raise click.UsageError("an edited call is allowed once: leave out --scope")
+    elif not command.strip():
+        raise click.BadParameter("it is empty", param_hint="--command")
+    else:
+        _edit(address, number, {"command": command.encode(errors="replace").decode()}, note, yes)
+
+
+def _edit(address: Address, number: int, changes: dict[str, str], note: str, yes: bool) -> None:
+    asked = api.approval(address, number)
+    if "command" not in asked.editable:
+        raise RelayError(f"approval {number} has no command that can be edited: deny it with a --note")
+    diff = terminal.quoted(lay_out_edit(asked.input, changes), terminal.columns())
+    terminal.console().print(terminal.approval_heading(asked).append(diff), soft_wrap=True)
+    if sys.stdin.isatty() and not yes and asked.state == "pending":
+        click.confirm("Allow the edited call?", abort=True, err=True)
+    asyncio.run(api.edit(number, changes, note=note, at=asked.at, url=address))
+    click.echo(f"edited and allowed {number}")
 
 
 @click.command()
-@_number
+@number_argument
 @_note
 @connects("decide")
 def deny(address: Address, number: int, note: str) -> None:
-    """Deny the call that approval NUMBER asks for."""
+    """Deny the call that approval NUMBER asks for, or decline its question."""
     asyncio.run(api.decide(number, False, note=note, url=address))
     click.echo(f"denied {number}")
 
 
 @click.command()
-@_run
+@run_argument
 @click.option("--reason", default="", callback=check_text, help="For the agent, and for the record.")
 @connects("decide")
 def cancel(address: Address, run: str, reason: str) -> None:
@@ -129,7 +192,7 @@ def cancel(address: Address, run: str, reason: str) -> None:
 
 
 @click.command()
-@_run
+@run_argument
 @connects("decide")
 def end(address: Address, run: str) -> None:
     """Close a run whose process is gone."""

@@ -35,4 +35,6 @@ def label_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
     )
 
 
+number_argument = click.argument("number", type=click.IntRange(1, wire.SEQ_MAX))
+run_argument = click.argument("run", callback=check_run)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

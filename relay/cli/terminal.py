@@ -13,7 +13,8 @@ from rich.text import Text
 from relay import wire
 from relay.dialects.decoding import event_of
 from relay.display import outcomes
-from relay.display.arguments import Part, lay_out
+from relay.display.arguments import Part, lay_out, lay_out_edit
+from relay.display.questions import lay_out_question
 from relay.display.records import describe_own
 from relay.text import one_line, visible
 from relay.units import spell_duration, to_seconds
@@ -92,18 +93,36 @@ def spell_gap(gap: wire.Gap) -> str:
 
 
 def approval_card(approval: ApprovalView) -> Text:
-    """The whole request. The agent's text stands behind a bar, so it cannot pose as another card."""
-    card = approval_heading(approval)
-    cells = max(_CELLS_MIN, shutil.get_terminal_size().columns - len(_BAR)) if sys.stdout.isatty() else None
-    if approval.reason:
-        _append_part(card, Part("field", "reason", approval.reason), cells)
-    for part in lay_out(approval.input):
-        _append_part(card, part, cells)
+    """The whole request, with a person's edit or answers."""
+    card = approval_heading(approval).append(request_body(approval, columns()))
+    answers = [Part("field", "answer", ", ".join(chosen)) for chosen in approval.answers or ()]
+    return card.append(quoted(lay_out_edit(approval.input, approval.edited_input or {}) + answers, columns()))
+
+
+def columns() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def quoted(parts: list[Part], width: int | None) -> Text:
+    """Each line follows a newline and a bar, so that an agent's text cannot pose as another card."""
+    text = Text()
+    for part in parts:
+        _append_part(text, part, width and max(_CELLS_MIN, width - len(_BAR)))
+    text.highlight_regex(_SPELLED_CHARACTER, "reverse")
+    return text
+
+
+def request_body(approval: ApprovalView, width: int | None, asked: list[Part] | None = None) -> Text:
+    """What stands under a request's heading. `asked` takes the place of its input."""
+    if asked is None:
+        questions = [part for question in approval.questions or () for part in lay_out_question(question)]
+        asked = questions or lay_out(approval.input)
+    remarks = {"reason": approval.reason, "caveat": approval.caveat}
+    card = quoted([Part("field", name, text) for name, text in remarks.items() if text] + asked, width)
     if approval.cut:
         card.append("\n  The harness cut this text short: the call may do more than it shows.", "red")
     if approval.redacted and approval.state == "pending":
         card.append("\n  A secret was erased from this request, so it can only be denied.", "red")
-    card.highlight_regex(_SPELLED_CHARACTER, "reverse")
     return card
 
 

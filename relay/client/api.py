@@ -42,6 +42,14 @@ def approvals(
         yield from page.approvals
 
 
+def run(address: Address, id: str) -> RunView:
+    return transport.get(address, f"/v1/runs/{id}", {}, RunView)
+
+
+def approval(address: Address, number: int) -> ApprovalView:
+    return transport.get(address, f"/v1/approvals/{number}", {}, ApprovalView)
+
+
 def pages(address: Address, path: str, query: dict[str, str], shape: type[Page]) -> Iterator[Page]:
     query = {"limit": str(PAGE)} | query
     while True:
@@ -80,9 +88,12 @@ async def edit(
     return await _request(url, wire.EditRequest(approval, dict(changes), note, at))
 
 
-async def tell(run: str, text: str, *, url: Url = None) -> int:
-    """Returns the message's seq once it is durable. The run's `messages` show whether it has arrived."""
-    return await _request(url, wire.TellRequest(run, text, naming.new_id("m")))
+async def tell(run: str, text: str, *, key: str = "", url: Url = None) -> int:
+    """Returns the message's seq once it is durable. The run's `messages` show whether it has arrived.
+
+    To try again after `Unreachable` without saying it twice, give both tries the same `key`.
+    """
+    return await _request(url, wire.TellRequest(run, text, key or naming.new_id("m")))
 
 
 async def dismiss(run: str, *, since: str | None = None, url: Url = None) -> int:

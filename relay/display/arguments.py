@@ -54,6 +54,15 @@ def lay_out(arguments: dict[str, Any]) -> list[Part]:
     return parts + [Part("field", name, _spell(value)) for name, value in rest.items()]
 
 
+def lay_out_edit(asked: dict[str, Any], edited: dict[str, Any]) -> list[Part]:
+    """A diff for each field that a person changed. `edited` is the whole new input, or only those fields."""
+    return [
+        Part("diff", name, hunks=_compare(_spell(asked.get(name, "")), _spell(value)))
+        for name, value in edited.items()
+        if value != asked.get(name)
+    ]
+
+
 def likeness(approval: ApprovalView, digest: str = "") -> str:
     """The same for requests that ask the same thing for the same reason, whichever run they come from.
 

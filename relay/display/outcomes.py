@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from relay.views import ApprovalView, DecisionView
+from relay.views import ApprovalView, DecisionView, RunView
 from relay.wire import DecisionRecord
 
 Tone = Literal["good", "bad", "warn", "plain"]
@@ -76,6 +76,17 @@ def sequel(approval: ApprovalView) -> Sequel:
     if word.allowed == made.allow:
         return Sequel("confirmed by the agent")
     return Sequel(f"but the harness {_VERDICTS[word.allowed]} it", "bad")
+
+
+def of_message(run: RunView, seq: int) -> Sequel:
+    """How far a person's message to this run has come."""
+    state = next((message.state for message in run.messages if message.seq == seq), None)
+    if state == "delivered":
+        return Sequel("the agent has it", "good")
+    if state != "waiting":
+        return Sequel("the agent never confirmed it", "warn")
+    when = f". {run.reads_messages}" if run.reads_messages else ""
+    return Sequel(f"the agent has not read it yet{when}")
 
 
 def in_short(approval: ApprovalView) -> str:
