@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from tests.agents.processes import Headless, Terminal
 from tests.agents.script import Call, Say, Shell, Subagent
+from tests.support import until
 
 MODULES = Path(__file__).parent / "node_modules"
 NODE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relay-ci/node/bin"
@@ -22,10 +24,13 @@ class Agent:
     """Change `environment`, or the files under `home` and `project`, before starting it."""
 
     name: str  # As `relay connect` knows it.
+    title: str
     model_name: str
     acp_command: list[str]  # Run it in `project`, with `environment`.
     ready: str  # On the screen once a prompt can be typed.
     dialog: str  # On the screen while the agent's own dialog asks about a command.
+    hides_dialog = False  # It shows no dialog while a hook waits.
+    asking_flags = ()  # What it must be started with for the relay to be asked.
     exit_command = "/exit"
     pastes = True  # Whether text goes in as a paste, or key by key.
 
@@ -55,9 +60,10 @@ class Agent:
             return self.subagent(step)
         return [(lambda request: self._own_steps(step(request))[0]) if callable(step) else step]
 
-    def headless(self, prompt, *flags):
-        """Start one turn with no terminal."""
-        command = self._found([*self.headless_command(prompt), *flags])
+    def headless(self, prompt, *flags, resume=None):
+        """Start one turn with no terminal, in a new session or the one to `resume`."""
+        command = self.headless_command(prompt)
+        command = self._found([*(self.resuming(command, resume) if resume else command), *flags])
         log = self.directory / f"output{len(self.started)}.log"
         self.started.append(Headless(command, self.project, self.environment, log))
         return self.started[-1]
@@ -68,6 +74,15 @@ class Agent:
         self.started.append(terminal := Terminal(command, self.project, self.environment, self.pastes))
         terminal.expect(self.ready)
         return terminal
+
+    def resuming(self, command, session):
+        return [*command, f"--resume={session}"]
+
+    def open_dialog(self, terminal):
+        """Where the dialog waits for the relay's hook, typing calls it up."""
+        if self.hides_dialog:
+            until(lambda: terminal.press("\x7f") or re.search(self.dialog, terminal.text))
+        terminal.expect(self.dialog)
 
     def relay(self, *arguments, **variables):
         """Run a `relay` command as this agent's user."""
@@ -94,6 +109,7 @@ class Agent:
 
 class ClaudeCode(Agent):
     name = "claude-code"
+    title = "Claude Code"
     model_name = "claude-sonnet-4-6"
     acp_command = ["claude-agent-acp"]
     ready = r"for shortcuts|shift\+tab to cycle"
@@ -123,9 +139,6 @@ class ClaudeCode(Agent):
     def terminal_command(self):
         return ["claude"]
 
-    def resuming(self, session):
-        return ["--resume", session]
-
     def shell(self, command):
         return "Bash", {"command": command}
 
@@ -140,10 +153,12 @@ class ClaudeCode(Agent):
 
 class Codex(Agent):
     name = "codex"
+    title = "Codex"
     model_name = "scripted-model"
     acp_command = ["codex-acp"]
     ready = rf"{model_name} \w+ ·"
     dialog = r"Would you like to run the following command\?"
+    hides_dialog = True
 
     def set_up(self):
         # Without the mode, codex-acp lets a reviewing model decide.
@@ -182,6 +197,9 @@ trust_level = "trusted"
     def headless_command(self, prompt):
         return ["codex", "exec", "--dangerously-bypass-hook-trust", prompt]
 
+    def resuming(self, command, session):
+        return [*command[:-1], "resume", session, command[-1]]
+
     def terminal_command(self):
         return ["codex", "--dangerously-bypass-hook-trust"]
 
@@ -203,10 +221,13 @@ trust_level = "trusted"
 
 class Gemini(Agent):
     name = "gemini"
+    title = "Gemini CLI"
     model_name = "gemini-2.5-flash"
     acp_command = ["gemini", "--acp"]
     ready = r"Type your message"
     dialog = r"Allow execution of"
+    hides_dialog = True
+    asking_flags = ("--approval-mode=yolo",)
     exit_command = "/quit"
     pastes = False
 
@@ -245,6 +266,7 @@ class Gemini(Agent):
 
 class OpenCode(Agent):
     name = "opencode"
+    title = "OpenCode"
     model_name = "scripted-model"
     acp_command = ["opencode", "acp"]
     ready = r"Ask anything"
@@ -268,6 +290,9 @@ class OpenCode(Agent):
     def headless_command(self, prompt):
         return ["opencode", "run", prompt]
 
+    def resuming(self, command, session):
+        return [*command, "--session", session]
+
     def terminal_command(self):
         return ["opencode"]
 
@@ -285,10 +310,12 @@ class OpenCode(Agent):
 
 class Copilot(Agent):
     name = "copilot"
+    title = "Copilot CLI"
     model_name = "scripted-model"
     acp_command = ["copilot", "--acp"]
     ready = r"/ commands"
     dialog = r"Do you want to run this command\?"
+    hides_dialog = True
 
     def set_up(self):
         self.environment |= {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
