@@ -278,6 +278,8 @@ class DecisionRecord(Record, kw_only=True):
     answers: list[list[str]] | UnsetType = UNSET
     input: dict[str, Any] | UnsetType = UNSET
     changed: list[str] | UnsetType = UNSET
+    # The relay keeps this scope itself, and tells the agent `once`.
+    kept: bool | UnsetType = UNSET
 
 
 class MessageRecord(Record, kw_only=True):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from relay.core import repeats
 from relay.core.effects import Effects, Outgoing
 from relay.core.entities import Entities
 from relay.core.model import Approval, ApprovalState, Run, Stream, Unanswered
@@ -39,7 +40,7 @@ class Approvals:
         self._seq = seq
         self._at = at
 
-    def ask(self, stream: Stream, pos: int, dialect: str, call: Asked) -> None:
+    def ask(self, stream: Stream, pos: int, dialect: str, call: Asked, reading: int) -> None:
         stream.details = None
         # Only here, where the stream has just been heard from: an end may abandon any number at once.
         del stream.unanswered[: 1 - UNANSWERED_MAX]
@@ -51,12 +52,17 @@ class Approvals:
         for earlier in self._open.of_call(call.task, call.id):
             self._abandon(earlier)
         approval = self._create(stream, pos, dialect, call, ApprovalState.PENDING)
+        if reading > 1:
+            approval.fingerprint = repeats.fingerprint(call)
         self._run.open.append(approval.number)
         self._entities.note_opened(approval)
         self._effects.asked.append(approval)
 
     def decide(self, approval: Approval, decision: DecisionRecord) -> None:
         approval.decision = decision
+        if decision.kept and approval.fingerprint:
+            repeats.allow(self._run, approval)
+            self._effects.to_judge_again += self._open.pending_calls.values()
         self._open.note_decision(approval)
         self._move(approval, "decided")
         self._effects.outgoing.append(Outgoing(approval.run, approval.stream, approval.as_decision()))

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from relay.core.repeats import fingerprint
 from relay.dialects import facts
 from relay.dialects.base import describe_call
 from relay.dialects.facts import Asked, Fact, Stored
@@ -33,7 +34,7 @@ def set_aside(call: Asked, seq: int) -> Asked:
     if size <= HELD_BYTES_MAX:
         return call
     summary = one_line(describe_call(call.tool, call.input))
-    stored = Stored(seq, size, _digest(content), summary, has_mask(content))
+    stored = Stored(seq, size, _digest(content), summary, has_mask(content), fingerprint(call))
     return replace(call, reason="", input={}, scopes={}, stored=stored)
 
 

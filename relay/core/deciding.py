@@ -70,4 +70,5 @@ def _as_record(approval: Approval, command: Decide, seq: int) -> wire.DecisionRe
         answers=UNSET if answers is None else answers,
         input=UNSET if edit is None else json.decode(edit),
         changed=command.changed or UNSET,
+        kept=True if command.allow and command.scope == "run" and approval.fingerprint else UNSET,
     )

@@ -20,7 +20,7 @@ from relay.units import to_instant, to_seconds
 
 # An old journal keeps its meaning, so a record whose facts could be read in two ways says which is meant.
 # Reading 1 takes `Event.facts_as_released`. From 2 on, a request is described only by details in the very
-# line before it, and a cancelled run does not end as a failure.
+# line before it, a cancelled run does not end as a failure, and the relay may allow a call's repeats.
 READING = 2
 REJECTIONS_MAX = 1000
 # Older rejections are told again without their reasons.
@@ -155,7 +155,7 @@ class Ledger:
                     stream.grant = None
             elif type(fact) is facts.Asked:
                 call = self.call_asked(stream, seq, pos, fact, reading)
-                self._approvals(run, seq, at).ask(stream, pos, event.dialect, call)
+                self._approvals(run, seq, at).ask(stream, pos, event.dialect, call, reading)
             elif type(fact) is facts.Settled:
                 self._approvals(run, seq, at).settle(stream, event.dialect, fact)
             elif type(fact) is facts.Started:
@@ -266,6 +266,7 @@ def _series_of(key: str) -> str | None:
 def _end(run: Run, fact: facts.Ended, seq: int, at: str) -> None:
     activity.end(run, fact, seq, at)
     messages.give_up(run)
+    run.repeats = {}
 
 
 def facts_of(event: Event, reading: int) -> tuple[Fact, ...]:

@@ -38,6 +38,8 @@ class Approval(Struct, omit_defaults=True):
     settlement: Settled | None = None
     closed_at: str | None = None
     marks: dict[str, str] = {}
+    # Set where the relay can allow the call's repeats. See `relay.core.repeats`.
+    fingerprint: str = ""
 
     @property
     def open(self) -> bool:
@@ -55,7 +57,16 @@ class Approval(Struct, omit_defaults=True):
             return Answered(*request, made.answers, made.by)
         if made.input is not UNSET:
             return Edited(*request, made.input, made.by, made.note, made.changed or [])
-        return Decision(*request, made.allow, made.scope, made.by, made.how, made.note)
+        scope = "once" if made.kept else made.scope
+        return Decision(*request, made.allow, scope, made.by, made.how, made.note)
+
+
+class Repeat(Struct, array_like=True):
+    """A person's allow of one call for the rest of its run."""
+
+    approval: int
+    at: str
+    by: str
 
 
 class Unanswered(Struct, array_like=True):
@@ -166,6 +177,8 @@ class Run(Struct, omit_defaults=True):
     cancel: CancelRecord | None = None
     # The numbers of its pending and decided approvals, oldest first.
     open: list[int] = []
+    # By the call's fingerprint, oldest first.
+    repeats: dict[str, Repeat] = {}
     usage: Usage = NOTHING
     # The part of `usage` whose model is known, and the latest model.
     models: dict[str, Usage] = {}

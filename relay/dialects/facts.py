@@ -116,6 +116,7 @@ class Stored(Struct, frozen=True, array_like=True):
     digest: str
     summary: str
     masked: bool = False
+    fingerprint: str = ""
 
 
 class Asked(Struct, omit_defaults=True):

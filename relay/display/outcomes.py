@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from relay.core import repeats
 from relay.views import ApprovalView, DecisionView, RunView
 from relay.wire import DecisionRecord
 
@@ -35,6 +36,8 @@ class Sequel(Struct):
 
 def source_of(how: str, by: str, rule: str | None = None) -> str:
     """Who or what decided, or cancelled. What is done by rule without naming one is a budget's work."""
+    if how == "rule" and rule == repeats.RULE_NAME:
+        return "by an earlier allow for this run"
     if how == "rule":
         return f"by rule {rule}" if rule else "by its budget"
     return "at its deadline" if how == "expired" else f"by {by}"

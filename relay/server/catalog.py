@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from relay import units
+from relay.core import repeats
 from relay.core.model import Approval, Run, RunMessage
 from relay.dialects.facts import Asked
 from relay.server.policy import Policy
@@ -128,7 +129,7 @@ class Catalog:
             reason=call.reason,
             input=call.input,
             cut=call.cut,
-            scopes=call.scopes,
+            scopes={"run": repeats.COVERS} if approval.fingerprint else call.scopes,
             labels=run.labels if run else {},
             connected=self._queries.is_connected(approval.run, approval.stream),
             deadline=self._policy.deadline(approval),
@@ -169,7 +170,7 @@ class Catalog:
                 view,
                 reason=call.reason,
                 input=call.input,
-                scopes=call.scopes,
+                scopes=call.scopes or view.scopes,
                 cut=call.cut,
                 questions=_questions(call),
             )

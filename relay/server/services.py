@@ -19,6 +19,6 @@ class Services:
         self.connections = acceptor.connections
         self.access = Access(settings, self.connections, hub.clock)
         self.viewers = Viewers(hub)
-        self.policy = Policy(hub, settings)
+        self.policy = Policy(hub, settings, self.access.keyring)
         self.feed = Feed(hub, self.policy, settings)
         self.metrics = Metrics(hub, acceptor, self.access, self.viewers, self.policy, settings.lost_seconds)

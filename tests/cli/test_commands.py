@@ -65,7 +65,7 @@ def test_runs_lists_state_and_totals(daemon):
 
 def test_approve_deny_cancel_and_end_reach_the_publisher(daemon):
     publisher = daemon.publisher()
-    publisher.publish(ask("a1"), ask("a2"))
+    publisher.publish(ask("a1", scopes={"run": "every make"}), ask("a2"))
     assert daemon.cli("approve", 2, "--scope", "run").returncode == 0
     assert {"id": "a1", "allow": True, "scope": "run"}.items() <= publisher.next().items()
     assert daemon.cli("deny", 3, "--note", "not now").returncode == 0

@@ -62,7 +62,8 @@ def test_requests_are_answered_oldest_first_with_a_key_each(daemon, open_inbox):
     screen.type("a")
     first.publish(settled())
     shown = screen.read_to(PROMPT)
-    assert f"allowed {first.asked}" in shown and "[a] allow all 2" in shown and "[r]" not in shown
+    assert f"allowed {first.asked}" in shown and "[a] allow all 2" in shown and "[t]" not in shown
+    assert "covers this exact call" in shown
 
     screen.type("d")
     screen.read_to("Note for the agent")
@@ -101,6 +102,7 @@ def test_a_request_cannot_reach_the_margin_or_scroll_its_start_away_unsaid(daemo
     screen = open_inbox(daemon)
     screen.read_to("rm -rf ~\r\n")
     *rows, warning, _ = screen.read_to(PROMPT).split("\n")
+    rows = rows[: next(n for n, row in enumerate(rows) if row.startswith("Allowing for this run"))]
     assert all(row.startswith(("  │", "  ┆")) and cell_len(row) <= 80 for row in rows)
     assert posing in "".join(row[4:] for row in rows) and "scroll up" in warning
 

@@ -30,6 +30,20 @@ class Keyring:
         """By hash, so the time that a look-up takes says nothing about any secret."""
         return self._credentials.get(key)
 
+    def still_holds(self, name: str, since: str, now: str) -> bool:
+        """Whether the token that had this name at `since` still works, under any of its secrets.
+
+        A rotation keeps a token. One that was created under the name of a revoked one is another.
+        """
+        entries = self._by_name.get(name, ())
+        successor = any(entry.revoked_at for entry in entries) and all(
+            entry.revoked_at or entry.created_at > since for entry in entries
+        )
+        return not successor and any(entry.state(now) == "active" for entry in entries)
+
+    def knows(self, name: str) -> bool:
+        return name in self._by_name
+
     def refresh(self) -> None:
         version = self._file.version()
         if version == self._version and not self.stale:
@@ -47,6 +61,9 @@ class Keyring:
 
     def _take(self, entries: list[Entry]) -> None:
         self.entries = entries
+        self._by_name: dict[str, list[Entry]] = {}
+        for entry in entries:
+            self._by_name.setdefault(entry.name, []).append(entry)
         self._credentials = {entry.key: Credential(entry, entry.role) for entry in entries}
         self._credentials |= {
             entry.view_key: Credential(entry, "view") for entry in entries if entry.view_key

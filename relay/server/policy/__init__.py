@@ -13,6 +13,7 @@ from relay.core.model import Approval, Run
 from relay.core.prices import Cost
 from relay.core.usage import Consumption
 from relay.dialects.facts import Asked
+from relay.server.auth.keyring import Keyring
 from relay.server.notify.notifier import Notifier
 from relay.server.policy.enforcer import Enforcer
 from relay.server.settings import Settings
@@ -24,12 +25,14 @@ Observer = TypeVar("Observer")
 
 
 class Policy:
-    """What is not set has no task, and does not observe the hub."""
+    """Budgets and destinations that are not set have no task, and do not observe the hub."""
 
-    def __init__(self, hub: Hub, settings: Settings) -> None:
+    def __init__(self, hub: Hub, settings: Settings, keyring: Keyring | None = None) -> None:
         self._hub = hub
         self._queries = Queries(hub)
-        self._enforcer = Enforcer(hub)
+        self._enforcer = Enforcer(hub, keyring)
+        hub.on_asked.append(self._enforcer.asked)
+        hub.on_commit.append(self._enforcer.committed)
         self._notifiers: dict[str, Notifier] = {}
         self._reloaded = asyncio.Event()
         self.reload(settings)
@@ -43,7 +46,6 @@ class Policy:
             notifier.configure(destination, accounts, settings.public_address)
             self._notifiers[destination.name] = notifier
         self._minding_ends = [notifier for notifier in self._notifiers.values() if notifier.minds_ends]
-        _observe(self._hub.on_asked, self._enforcer.asked, bool(settings.rule))
         _observe(self._hub.on_commit, self._note_spending, bool(accounts.budgets))
         _observe(self._hub.on_commit, self._note_ends, bool(self._minding_ends))
         self._reloaded.set()
@@ -53,9 +55,7 @@ class Policy:
         async with asyncio.TaskGroup() as group:
             while await self._reloaded.wait():
                 self._reloaded.clear()
-                wanted: list[Enforcer | Notifier] = [*self._notifiers.values()]
-                if self._enforcer.decides or self._accounts.budgets:
-                    wanted.append(self._enforcer)
+                wanted: list[Enforcer | Notifier] = [self._enforcer, *self._notifiers.values()]
                 for part in tasks.keys() - wanted:
                     tasks.pop(part).cancel()
                 for part in wanted - tasks.keys():

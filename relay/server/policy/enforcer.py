@@ -5,14 +5,15 @@ import time
 from collections.abc import Hashable, Iterable, Sequence
 
 from relay import units
-from relay.core import commands
+from relay.core import commands, repeats
 from relay.core.budgets import Accounts
 from relay.core.commands import Command
 from relay.core.machine import CANCEL_REACH_SECONDS
-from relay.core.model import Approval, ApprovalState, Run
+from relay.core.model import Approval, ApprovalState, Repeat, Run
 from relay.core.rules import Rule, Ruling, judge
 from relay.dialects.facts import PLAN, Asked
-from relay.server.state.hub import Hub
+from relay.server.auth.keyring import Keyring
+from relay.server.state.hub import Committed, Hub
 from relay.server.state.leader_loop import lately, refused
 from relay.server.state.queries import Queries
 from relay.wire import How, Message
@@ -25,8 +26,9 @@ JUDGING_SECONDS_MAX = 1.0
 
 
 class Enforcer:
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: Hub, keyring: Keyring | None) -> None:
         self._hub = hub
+        self._keyring = keyring
         self._queries = Queries(hub)
         self._in_flight: set[Hashable] = set()
         self.configure((), None, Accounts())
@@ -35,6 +37,8 @@ class Enforcer:
         self._rules, self._timeout, self._accounts = rules, timeout, accounts
         # The requests that were left to people, by number and time: a failed commit frees its numbers.
         self._waiting: dict[tuple[int, str], Ruling] = {}
+        # Whether any pending request may have yet to be judged.
+        self._behind = True
         # The runs to hold against their budgets at the next tick. None stands for all.
         self._changed: set[str] | None = None
 
@@ -55,8 +59,15 @@ class Enforcer:
         return None if expires_at == math.inf else expires_at
 
     def asked(self, approval: Approval, call: Asked | None) -> None:
+        if not (self.decides or self._repeat_of(approval)):
+            return
         if call and self._hub.leading and approval.state is ApprovalState.PENDING:
             self._act(approval, self.judge(approval, call))
+
+    def committed(self, committed: Committed) -> None:
+        for approval in committed.effects.to_judge_again:
+            self._waiting.pop((approval.number, approval.at), None)
+            self._behind = True
 
     def changed(self, runs: Iterable[str]) -> None:
         if self._changed is not None and self._hub.leading:
@@ -77,7 +88,7 @@ class Enforcer:
                 changed |= {run.id for run in self._queries.live_runs()}
             for run in filter(None, map(self._queries.run, changed)):
                 self._hold_to_budget(run)
-        if self.decides:
+        if self.decides or self._behind or taking_over:
             await self._look_over_pending()
 
     async def _look_over_pending(self) -> None:
@@ -88,6 +99,7 @@ class Enforcer:
                 self._act(approval, ruling)
             elif approval.number not in self._in_flight:
                 unjudged.append(approval)
+        self._behind = bool(unjudged)
         generation, until = self._hub.generation, time.monotonic() + JUDGING_SECONDS_MAX
         for approval in unjudged[:JUDGED_AT_ONCE_MAX]:
             call = approval.call
@@ -119,9 +131,21 @@ class Enforcer:
         if not run or call.questions:
             return Ruling()
         ruling = judge(self._rules, call, run.owner, run.labels)
+        if ruling.action == "ask" and not ruling.rule and (repeat := self._repeat_of(approval)):
+            note = f"{repeat.by} allowed this call for the run, in approval {repeat.approval}"
+            ruling = Ruling("allow", repeats.RULE_NAME, note)
         if ruling.action == "allow" and (call.category == PLAN or run.cancel or self._accounts.excesses(run)):
             return Ruling()
         return ruling
+
+    def _repeat_of(self, approval: Approval) -> Repeat | None:
+        run = self._queries.run(approval.run)
+        repeat = run.repeats.get(approval.fingerprint) if run else None
+        if repeat and self._keyring:
+            self._keyring.refresh()
+            now = units.to_instant(self._hub.clock.now())
+            return repeat if self._keyring.still_holds(repeat.by, repeat.at, now) else None
+        return repeat
 
     def _expiry(self, approval: Approval, ruling: Ruling) -> float:
         timeout = ruling.timeout or self._timeout
@@ -150,7 +174,7 @@ class Enforcer:
         def answered(replies: list[Message]) -> None:
             self._in_flight.discard(key)
             if refused(replies):
-                self._changed = None
+                self._changed, self._behind = None, True
 
         if key not in self._in_flight and self._hub.leading:
             self._in_flight.add(key)

@@ -23,7 +23,7 @@ def numbers(daemon, **query):
 
 def test_a_request_waits_is_decided_delivered_and_settled(daemon):
     publisher = daemon.publisher()
-    publisher.publish("{}", ask("a1"))
+    publisher.publish("{}", ask("a1", scopes={"run": "every make"}))
     assert (daemon.run("r1")["state"], numbers(daemon, state="pending")) == ("waiting", [3])
     assert daemon.decide(3, scope="run", note="go", ref="x", by="someone else") == {
         "op": "ok",

@@ -38,7 +38,8 @@ def test_a_request_arrives_is_allowed_and_is_confirmed(daemon, visit):
     for words in ("r1", "Ship the invoices", "team billing", "it ships to customers", "waited"):
         expect(shown).to_contain_text(words)
     expect(page).to_have_title("(1) Inbox · relay")
-    expect(button(shown, "Allow for this run")).to_have_count(0)
+    expect(button(shown, "Allow for this task")).to_have_count(0)
+    expect(shown).to_contain_text("For this run covers this exact call")
 
     button(shown, "Allow").click()
     assert agent.expect(op="decision", approval=agent.asked, allow=True)["scope"] == "once"
@@ -74,7 +75,7 @@ def test_the_keyboard_alone_clears_the_inbox_oldest_first(daemon, visit):
     expect(button(card(page, "make three"), "Allow")).to_be_enabled()
 
     # With no card picked, and where the harness has no such scope, these answer nothing.
-    page.keyboard.type("ajra", delay=150)
+    page.keyboard.type("ajta", delay=150)
     assert first.expect(op="decision", allow=True)["scope"] == "once"
     expect(card(page, "make two")).to_be_focused()
     expect(button(card(page, "make two"), "Allow")).to_be_enabled()

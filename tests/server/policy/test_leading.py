@@ -120,6 +120,11 @@ async def test_a_notice_waits_for_the_lead_and_the_disk_and_is_not_sent_again_fo
         assert (await order.answer(), receiver.tries) == ([], 1)
 
 
-async def test_what_is_not_set_does_not_observe_the_hub(governed):
+async def test_with_nothing_set_only_what_a_person_allowed_for_the_run_is_decided(governed):
     async with governed("") as order:
-        assert order.hub.on_asked == order.hub.on_commit == []
+        await order.publish(ask("a1"), ask("a2"), ask("a3", "make clean"))
+        assert await order.answer() == []
+        await order.apply(commands.Decide(units.now(), 2, True, "oncall", "run"))
+        assert await order.answer(available=False) == ["Decide"]
+        assert await order.answer() == ["Decide"]
+        assert await order.answer() == []
