@@ -84,3 +84,10 @@ def test_tell_says_whether_the_message_has_arrived(daemon, spawn):
     agent_asking(daemon, "deaf")
     one_sentence(daemon.cli("tell", "deaf", "hello"), "does not take messages")
     assert b"10,001 characters" in daemon.cli("tell", "idle", "x" * 10_001).stderr
+
+
+def test_relay_approvals_shows_an_edit_as_a_diff(daemon):
+    edit = {"path": "a\n.py", "old": "x\ny", "new": "x\nz\x1b"}
+    daemon.publisher().publish(line(type="relay.approval_requested", id="e", tool="edit", input=edit))
+    shown = daemon.cli("approvals").stdout.decode().split("\n")
+    assert shown[1:5] == ["  │ edit: a<U+000A>.py", "  │     x", "  │   - y", "  │   + z<U+001B>"]

@@ -1,0 +1,203 @@
+"""The inbox's cards in their order, kept up to date with the relay, and what became of each answer."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+from rich.text import Text
+
+from relay.cli import terminal
+from relay.cli.inbox.cards import Action, CallCard, Card, IdleCard, Key, RequestCard, card_for
+from relay.client import api
+from relay.client.address import Address
+from relay.client.errors import Refused, Unreachable
+from relay.display import outcomes
+from relay.text import one_line
+from relay.threads import in_thread
+from relay.views import ApprovalView, RunView
+from relay.wire import NOTE_CHARS_MAX
+
+NEWS_MAX = 3
+# A card that was answered elsewhere stays this long, so that a key meant for it cannot reach the next.
+CLOSED_SECONDS = 3.0
+
+AnyCard = RequestCard | IdleCard
+
+
+class Waiting:
+    def __init__(self, address: Address, run: str | None, labels: dict[str, str]) -> None:
+        self._address, self._run, self._labels = address, run, labels
+        # The first is on the screen, and only the person or its own end takes it away.
+        self.cards: list[AnyCard] = []
+        # Why the cards may be out of date, in which case nothing is sent.
+        self.trouble = "connecting"
+        self.news: dict[Key, Text] = {}
+        self.replies_unread = 0
+        # Answered here, but perhaps still in a list that was on its way.
+        self._sent: set[Key] = set()
+        # Those of the news whose agent has yet to confirm, each with its record's seq.
+        self._unconfirmed: dict[Key, tuple[Action, int]] = {}
+        self._closed_at = 0.0
+
+    @property
+    def shown(self) -> AnyCard | None:
+        return self.cards[0] if self.cards else None
+
+    def counts(self) -> Counter[str]:
+        counts = Counter(card.kind for card in self.cards if not card.closed)
+        return counts + Counter({IdleCard.kind: self.replies_unread})
+
+    async def refresh(self) -> bool:
+        """Whether something new waits."""
+        try:
+            views = await in_thread(self._fetch)
+            fresh = {(card := card_for(view)).key: card for view in views}
+            shown = self.shown
+            if shown and not shown.closed and shown.key not in fresh:
+                shown.closed = await in_thread(partial(self._fate, shown))
+                self._closed_at = time.monotonic()
+            arrived = self._merge(fresh)
+            await self._follow_up()
+        except Unreachable as error:
+            self.trouble = f"{error}; trying again"
+            return False
+        self.trouble = ""
+        return arrived
+
+    def turn(self, forward: bool) -> None:
+        """Show the next card or the previous one."""
+        if not (shown := self.shown):
+            return
+        if shown.closed:
+            self._report(shown, f"{shown.name} {shown.closed}", "warn", unsent=shown.draft)
+            del self.cards[0]
+        grouped = self._grouped()
+        own = [card for card in self.cards if card not in grouped]
+        step = 0 if shown.closed else 1 if forward else -1
+        self.cards = own[step:] + own[:step] + [card for card in self.cards if card in grouped]
+        self._arrange()
+
+    def take_out(self, actions: list[Action]) -> None:
+        """Go on to the next card while these are sent."""
+        for action in actions:
+            self._sent.add(action.card.key)
+            self._report(action.card, f"sending the answer to {action.card.name}")
+        self.cards = [card for card in self.cards if card.key not in self._sent]
+        self._arrange()
+
+    async def send(self, actions: list[Action]) -> None:
+        for action in actions:
+            card = action.card
+            try:
+                seq = await action.send(url=self._address)
+            except Unreachable as error:
+                self._bring_back(card, f"the answer to {card.name} may still take effect: {error}")
+            except Refused as error:
+                if error.code == "invalid":
+                    self._bring_back(card, str(error))
+                else:
+                    self._sent.discard(card.key)
+                    self._report(card, str(error), "warn", unsent=card.draft)
+            else:
+                self._report(card, f"{action.done} {card.name}", "good")
+                self._unconfirmed[card.key] = action, seq
+
+    def _fetch(self) -> list[ApprovalView | RunView]:
+        """Oldest first, with requests before idle runs."""
+        requests = list(api.approvals(self._address, state="pending", run=self._run, questions=True))
+        runs = api.runs(self._address, labels=self._labels, needs="prompt")
+        idle = sorted(
+            (run for run in runs if self._run in (None, run.run)), key=lambda run: run.needs_since or ""
+        )
+        return [*(view for view in requests[::-1] if self._labels.items() <= view.labels.items()), *idle]
+
+    def _fate(self, card: AnyCard) -> str:
+        if isinstance(card, RequestCard):
+            with suppress(Refused):
+                if (now := api.approval(self._address, card.view.approval)).at == card.view.at:
+                    return f"was {terminal.spell_verdict(now)}"
+        return "waits no longer"
+
+    def _merge(self, fresh: dict[Key, AnyCard]) -> bool:
+        replied = {key for key, card in fresh.items() if _has_unread_reply(card)}
+        self.replies_unread = len(replied)
+        # A run whose reply is never confirmed needs a person again.
+        self._sent = (self._sent & fresh.keys()) - replied
+        kept = []
+        for card in self.cards:
+            if now := fresh.pop(card.key, None):
+                card.view, card.closed = now.view, ""
+            if card is self.shown or (now and card.key not in replied):
+                kept.append(card)
+            elif card.draft.strip():
+                self._report(card, f"{card.name} waits no longer", "warn", unsent=card.draft)
+        arrived = [card for key, card in fresh.items() if key not in self._sent | replied]
+        self.cards = kept + arrived
+        self._arrange()
+        lingered = time.monotonic() - self._closed_at >= CLOSED_SECONDS
+        if (shown := self.shown) and shown.closed and lingered and not shown.draft:
+            self.turn(True)
+        return bool(arrived)
+
+    def _grouped(self) -> set[CallCard]:
+        """The calls that are listed on another's card."""
+        return {other for card in self.cards if isinstance(card, CallCard) for other in card.others}
+
+    def _arrange(self) -> None:
+        """Cards that the person has not seen come next. A group gains no member once it has been shown."""
+        self.cards[1:] = sorted(self.cards[1:], key=lambda card: 2 if card.seen else not card.urgent)
+        calls = [card for card in self.cards if isinstance(card, CallCard)]
+        unseen = {call for call in calls if not call.seen}
+        for call in calls:
+            call.others = [other for other in call.others if other in unseen]
+        if not (shown := self.shown) or shown.seen:
+            return
+        shown.seen = True
+        if isinstance(shown, CallCard) and not shown.apart:
+            free = unseen - self._grouped() - {shown}
+            shown.others = [c for c in calls if c in free and not c.apart and c.likeness == shown.likeness]
+
+    def _bring_back(self, card: Card, why: str) -> None:
+        assert isinstance(card, AnyCard)
+        self._sent.discard(card.key)
+        self.cards.insert(1, card)
+        self._report(card, why, "bad")
+
+    async def _follow_up(self) -> None:
+        for key, (action, seq) in list(self._unconfirmed.items()):
+            if key in self.news:
+                with suppress(Refused):
+                    sequel, final = await in_thread(partial(self._sequel, action.card, seq))
+                    if sequel.text and key in self.news:
+                        self.news[key] = _styled(
+                            f"{action.done} {action.card.name}: {sequel.text}", sequel.tone
+                        )
+                    if not final:
+                        continue
+            del self._unconfirmed[key]
+
+    def _sequel(self, card: Card, seq: int) -> tuple[outcomes.Sequel, bool]:
+        """What the agent made of an answer, and whether that is its last word."""
+        if isinstance(card, RequestCard):
+            approval = api.approval(self._address, card.view.approval)
+            return outcomes.sequel(approval), approval.state != "decided"
+        run = api.run(self._address, card.name)
+        if not (message := next((one for one in run.messages if one.seq == seq), None)):
+            return outcomes.Sequel(), True
+        return outcomes.of_message(run, seq), message.state != "waiting"
+
+    def _report(self, card: Card, words: str, tone: outcomes.Tone = "plain", unsent: str = "") -> None:
+        self.news.pop(card.key, None)
+        self.news[card.key] = _styled(words + (f". Not sent: {unsent}" if unsent.strip() else ""), tone)
+        if len(self.news) > NEWS_MAX:
+            del self.news[next(iter(self.news))]
+
+
+def _has_unread_reply(card: AnyCard) -> bool:
+    return isinstance(card, IdleCard) and any(message.state == "waiting" for message in card.view.messages)
+
+
+def _styled(words: str, tone: outcomes.Tone) -> Text:
+    styles = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
+    return Text(one_line(words, NOTE_CHARS_MAX), styles[tone])
