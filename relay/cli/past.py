@@ -10,8 +10,8 @@ from relay.cli.period import Period
 from relay.client import api, transport, watching
 from relay.client.address import Address
 from relay.client.errors import Refused
+from relay.core.call_reading import command_of
 from relay.core.ledger import date_imported
-from relay.core.rules import command_of
 from relay.dialects.base import describe_call
 from relay.dialects.decoding import event_of
 from relay.dialects.facts import Asked

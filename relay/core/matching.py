@@ -1,12 +1,13 @@
 """How a rule, a budget, a price or a destination says which runs it is for."""
 
-import fnmatch
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
+
+# Patterns also come at run time, so whatever remembers them has this bound.
+PATTERNS_CACHED_MAX = 4096
 
 Item = TypeVar("Item")
 Pattern = Annotated[str, Meta(min_length=1)]
@@ -43,7 +44,7 @@ def listed(value: Item | list[Item] | None) -> list[Item]:
 
 def fits(patterns: str | Sequence[str] | None, text: str) -> bool:
     if isinstance(patterns, str):
-        return bool(_matcher(patterns)(text)) if "*" in patterns else patterns == text
+        return _fits_stars(patterns, text) if "*" in patterns else patterns == text
     return patterns is None or any(fits(pattern, text) for pattern in patterns)
 
 
@@ -53,7 +54,14 @@ def check_name(name: str) -> None:
         raise ValueError("name must be 1 to 64 characters on one line")
 
 
-@cache
-def _matcher(pattern: str) -> Callable[[str], object]:
-    """Only `*` is special."""
-    return re.compile(fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", pattern))).match
+def _fits_stars(pattern: str, text: str) -> bool:
+    """Only `*` is special. The first place that fits each piece is the best, so nothing is tried twice."""
+    first, *middle, last = pattern.split("*")
+    place, end = len(first), len(text) - len(last)
+    if place > end or not (text.startswith(first) and text.endswith(last)):
+        return False
+    for piece in middle:
+        if (found := text.find(piece, place, end)) < 0:
+            return False
+        place = found + len(piece)
+    return True

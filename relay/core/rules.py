@@ -1,75 +1,82 @@
 """Rules: which requests are allowed, denied, or left to a person. Deny beats ask, and ask beats allow."""
 
-import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
-from itertools import islice, pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct, field
 
-from relay.core import shell
-from relay.core.matching import Patterns, Selector, check_name, fits, listed
-from relay.dialects.facts import Asked, class_of
+from relay.core import claude_spelling, command_patterns, paths, shell, urls
+from relay.core.call_reading import Reading, changes_directory
+from relay.core.chains import Part
+from relay.core.matching import Pattern, Patterns, Selector, check_name, fits, listed
+from relay.dialects.facts import PLAN, Asked, class_of
+from relay.library_internals import problem_in
 from relay.text import one_line
-from relay.units import Duration
+from relay.units import Duration, parse_quantity
 from relay.wire import Remark
 
 Action = Literal["allow", "deny", "ask"]
 Class = Literal["write", "command", "network", "mcp"]
 
-COMMAND_FIELDS = ("command", "cmd", "argv")
-# What may stand beside a command. Any other field, such as `env` or `args`, could change what it does.
-BYSTANDERS = frozenset(
-    {"description", "justification", "reason", "title", "call_id", "run_in_background"}
-    | {"cwd", "workdir", "directory", "dir_path", "timeout", "timeout_ms", "timeout_seconds"}
-)
-# These may stand there when false. Elsewhere false can be the risk, as in `sandbox`.
-HARMLESS_IF_FALSE = frozenset({"dangerouslyDisableSandbox", "with_escalated_permissions", "is_background"})
-# Under these names, dialects pass on an input that is no object.
-WRAPPERS = ("input", "arguments", "args")
-FIELDS_MAX = 200
-FIELD_NAME_CHARS_MAX = 64
-# Other names that tools give a command: `commands`, `shell_cmd`, `CommandLine`, `script`.
-_COMMAND_LIKE = re.compile(r"(?:^|[_-]|(?=[A-Z]))(?i:(?:command|cmd)(?:s|[_-]?line)?|argv|script)$")
-_SHORT_FLAGS = re.compile(r"-[A-Za-z0-9]+")
-# A longer word with one dash is taken for a name, as in `find -delete`.
-CLUSTER_LETTERS_MAX = 3
+# For a rule that comes at run time. The operator's file has no such limits.
+PATTERNS_MAX = 100
+PATTERN_CHARS_MAX = 1000
+PARTS_NAMED_MAX = 3
 
 
 class Rule(Selector, kw_only=True):
     name: str
     action: Action
+    # A run's id, exactly.
+    run: Pattern | None = None
     tool: Patterns | None = None
     class_: Class | Annotated[list[Class], Meta(min_length=1)] | None = field(default=None, name="class")
     command: Patterns | None = None
     exact: bool = False
+    chains: bool = False
+    path: Patterns | None = None
+    host: Patterns | None = None
     timeout: Duration | None = None
     note: Remark = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_name(self.name)
+        allows = self.action == "allow"
         if self.timeout and self.action != "ask":
             raise ValueError(f'{self.name} decides at once: only a rule with action = "ask" has a timeout')
-        if self.exact and not (self.command and self.action == "allow"):
+        if self.exact and not (self.command and allows):
             raise ValueError(f'{self.name} is exact, which needs action = "allow" and a command')
-        if self.action == "allow" and not any(
-            (self.token, self.labels, self.tool, self.class_, self.command)
+        targets = self.path or self.host
+        if allows and not any(
+            (self.token, self.labels, self.run, self.tool, self.class_, self.command, targets)
         ):
             raise ValueError(f"{self.name} would allow anyone anything: give it a token, tool or command")
-        for command in listed(self.command):
-            if flaw := shell.why_not_plain(command.replace("*", "x")):
-                raise ValueError(
-                    f"{self.name}: {command!r} has {flaw}: write the words of one command, "
-                    "and several commands as a list"
-                )
-            if self.action == "allow" and command.lstrip().startswith("-"):
-                raise ValueError(
-                    f"{self.name}: {command!r} is no command: each item of the list is a whole one, "
-                    'as in ["python -m pytest"]'
-                )
+        if self.command and targets:
+            raise ValueError(
+                f"{self.name} would match nothing: path and host are for tools that edit, read or fetch, "
+                "so give command a rule of its own"
+            )
+        try:
+            for command in listed(self.command):
+                _check_command(command, allows)
+            for path in listed(self.path):
+                paths.check_pattern(path, allows)
+            for host in listed(self.host):
+                urls.check_pattern(host, allows)
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}") from None
+
+    def warnings(self) -> list[str]:
+        """Where the rule loads, but probably does not do what its writer meant."""
+        advice = [
+            *map(claude_spelling.advice_on_tool, listed(self.tool)),
+            *map(claude_spelling.advice_on_command, listed(self.command)),
+        ]
+        return [
+            f"rule {self.name}: {one_line(text, 500)}" for text in advice if text and self.action == "allow"
+        ]
 
 
 class Ruling(Struct, frozen=True):
@@ -79,177 +86,211 @@ class Ruling(Struct, frozen=True):
     rule: str | None = None
     note: str = ""
     timeout: float | None = None
+    # Why a person is asked, in a sentence for that person.
+    why: str = ""
+    # Every rule that an allow rests on. A chain may need several.
+    rules: tuple[str, ...] = ()
 
 
-def judge(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str]) -> Ruling:
-    reading = _Reading(call)
-    found: dict[Action, list[Rule]] = {"deny": [], "ask": [], "allow": []}
-    for rule in rules:
+def parse_rule(fields: Mapping[str, Any]) -> Rule:
+    """One rule from the keys of `[[rule]]`. Raises `ValueError`, with words for whoever sent it."""
+    labels = fields.get("labels")
+    values = [*fields.values(), *([*labels, *labels.values()] if isinstance(labels, dict) else ())]
+    if sum(len(listed(value)) for value in values) > PATTERNS_MAX:
+        raise ValueError(f"the rule has more than {PATTERNS_MAX} values: make it several rules")
+    texts = (text for value in values if value is not fields.get("note") for text in listed(value))
+    if any(isinstance(text, str) and len(text) > PATTERN_CHARS_MAX for text in texts):
+        raise ValueError(f"the rule has a pattern of more than {PATTERN_CHARS_MAX:,} characters")
+    try:
+        return msgspec.convert(fields, Rule, dec_hook=parse_quantity)
+    except msgspec.ValidationError as error:
+        problem = problem_in(error)
+        text = f"unknown key {problem.unknown_field}" if problem.unknown_field else problem.text
+        raise ValueError(one_line(f"{problem.path}: {text}" if problem.path else text, 500)) from None
+
+
+def judge(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str], run: str = "") -> Ruling:
+    return Case(rules, call, owner, labels, run).ruling()
+
+
+class _Guard(Struct):
+    """What a deny or ask rule looks for in one call, whose tool it names."""
+
+    rule: Rule
+    commands: list[str]
+    paths: list[str]
+    hosts: list[str]
+
+
+class Case:
+    """One call, and the rules that are for its run and its tool."""
+
+    def __init__(
+        self, rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str], run: str = ""
+    ) -> None:
+        self.reading = Reading(call)
+        own = [rule for rule in rules if rule.run in (None, run) and rule.selects(owner, labels)]
+        self._allowing = [rule for rule in own if rule.action == "allow" and self._may_allow(rule)]
+        self._guards = [guard for rule in own if rule.action != "allow" for guard in _guards(rule, call)]
+
+    def ruling(self) -> Ruling:
+        if self.reading.call.questions:
+            return Ruling()
+        if stopping := [guard.rule for guard in self._guards if self._stops(guard)]:
+            # Of several ask rules, the one with the least patience counts.
+            rule = min(stopping, key=lambda rule: (rule.action != "deny", rule.timeout or float("inf")))
+            why = f"The rule {rule.name} asks for a person." if rule.action == "ask" else ""
+            return Ruling(rule.action, rule.name, rule.note, rule.timeout, why)
+        reading = self.reading
+        fitting = [rule for rule in self._allowing if self._fits_whole(rule)]
+        doubt = reading.doubt or self._unresolved()
+        if not doubt and (used := self._allowed_by(fitting)):
+            names = tuple(dict.fromkeys(rule.name for rule in used))
+            return Ruling("allow", names[0], next((rule.note for rule in used if rule.note), ""), rules=names)
+        if not doubt and reading.runs and (reading.flaw or isinstance(reading.chain, list)):
+            doubt = self._unsafe_chain()
+        refusal = doubt or (reading.flaw and f"the command has {reading.flaw}")
+        note = f"{fitting[0].name} does not apply: {refusal}" if fitting and refusal else ""
+        if reading.call.category == PLAN:
+            return Ruling(note=note)
+        return Ruling(
+            note=note, why=f"No rule can allow this: {doubt}." if doubt else self._what_is_missing()
+        )
+
+    def parts(self) -> Iterator[tuple[Part, Rule | None, bool]]:
+        """Each part of a chain, the rule for chains that allows it, and whether it comes after a `cd`."""
+        after_cd = False
+        for part in self.reading.chain if isinstance(self.reading.chain, list) else ():
+            allowing = (rule for rule in self._allowing if rule.chains and _fits_part(rule, part, after_cd))
+            yield part, next(allowing, None), after_cd
+            after_cd |= changes_directory(part)
+
+    def _may_allow(self, rule: Rule) -> bool:
+        call = self.reading.call
         if (
-            _names(rule, call)
-            and rule.selects(owner, labels)
-            and (rule.command is None or reading.matches(rule))
+            self.reading.foreign
+            and (rule.command or rule.path or rule.host)
+            and not (rule.tool or rule.class_)
         ):
-            found[rule.action].append(rule)
-    # Of several ask rules, the one with the least patience counts.
-    found["ask"].sort(key=lambda rule: rule.timeout or float("inf"))
-    for action, matching in found.items():
-        for rule in matching:
-            if action == "allow" and (doubt := reading.doubt()):
-                return Ruling(note=f"{rule.name} does not apply: {doubt}")
-            return Ruling(action, rule.name, rule.note, rule.timeout)
-    return Ruling()
+            return False
+        return fits(rule.tool, call.tool) and fits(rule.class_, call.category)
 
+    def _stops(self, guard: _Guard) -> bool:
+        reading = self.reading
+        return (
+            (not guard.commands or any(map(reading.search.finds, guard.commands)))
+            and (not guard.paths or any(paths.stops(guard.paths, path) for path in reading.paths))
+            and (not guard.hosts or any(urls.stops(guard.hosts, host) for host in reading.hosts))
+        )
 
-def _names(rule: Rule, call: Asked) -> bool:
-    """A call's second name, and the class that goes with it, can only keep it from being allowed."""
-    tools, classes = [call.tool], [call.category]
-    if call.kind and rule.action != "allow":
-        tools, classes = [*tools, call.kind], [*classes, class_of(call.kind)]
-    return any(fits(rule.tool, tool) for tool in tools) and any(fits(rule.class_, one) for one in classes)
-
-
-def command_of(call: Asked) -> str | None:
-    """The command that a call would run. A list of arguments is quoted as for a shell."""
-    for name in COMMAND_FIELDS:
-        value = call.input.get(name)
-        if isinstance(value, str):
-            return value
-        if isinstance(value, list) and all(isinstance(word, str) for word in value):
-            return shlex.join(value)
-    return None
-
-
-class _Reading:
-    """A call's command, parsed at most once however many rules look at it."""
-
-    def __init__(self, call: Asked) -> None:
-        self._call = call
-        self._command = command_of(call)
-
-    def matches(self, rule: Rule) -> bool:
-        patterns = map(_words_of_pattern, listed(rule.command))
-        if rule.action == "allow":
-            # An MCP tool's `command` may run anywhere, or mean something else, so the rule must name it.
-            # Not every ACP agent says which calls are those, so of its calls only a shell's goes without.
-            call = self._call
-            elsewhere = "mcp" in (call.category, class_of(call.kind)) or (
-                call.kind and call.category != "command"
-            )
-            meant = not elsewhere or rule.tool or rule.class_
-            return bool(meant) and any(_begins(self._words, pattern, rule.exact) for pattern in patterns)
-        likely = (words for words in patterns if all(_clue(word) in self._letters for word in words))
-        return any(_holds(words, pattern) for pattern in likely for words in self._commands)
-
-    def doubt(self) -> str | None:
-        """Why no rule may allow this call."""
-        call = self._call
-        named = [name for name in COMMAND_FIELDS if name in call.input]
-        if call.cut:
-            return "the harness cut the text short"
-        if call.masked:
-            return "a part of the text is masked"
-        if len(self._fields) > FIELDS_MAX:
-            return f"the input has more than {FIELDS_MAX} fields"
-        if self._command is None:
-            wrapped = not call.category and any(_as_text(call.input.get(name)) for name in WRAPPERS)
-            runs = named or call.category == "command" or wrapped or self._command_like
-            return "the command is not shown" if runs else None
-        if flaw := shell.why_not_plain(self._command):
-            return f"the command has {flaw}"
-        for name, value in call.input.items():
-            unset = value in (None, "", [], {}) or (value is False and name in HARMLESS_IF_FALSE)
-            if not unset and name != named[0] and name not in BYSTANDERS:
-                return f"the command comes with the field {one_line(name, 40)}"
+    def _unresolved(self) -> str | None:
+        """A deny or ask rule must not be passed by a path or an address that it cannot judge."""
+        for guard in self._guards:
+            if guard.paths and any(paths.may_hide(guard.paths, path) for path in self.reading.paths):
+                return f"the rule {guard.rule.name} cannot tell which file is meant"
+            if guard.hosts and not all(host.clear for host in self.reading.hosts):
+                return f"the rule {guard.rule.name} cannot tell which host is meant"
         return None
 
-    @cached_property
-    def _fields(self) -> list[tuple[str, object]]:
-        return list(islice(_fields_of(self._call.input), FIELDS_MAX + 1))
+    def _fits_whole(self, rule: Rule) -> bool:
+        reading = self.reading
+        if rule.command:
+            words = reading.first_words
+            return any(
+                command_patterns.begins(words, pattern, rule.exact) for pattern in listed(rule.command)
+            )
+        if rule.path and not (
+            reading.paths and all(paths.allows(listed(rule.path), p) for p in reading.paths)
+        ):
+            return False
+        if rule.host and not (
+            reading.hosts and all(urls.allows(listed(rule.host), h) for h in reading.hosts)
+        ):
+            return False
+        # A command can reach any file or host, whatever its other fields name.
+        return not (reading.runs and (rule.path or rule.host))
 
-    @cached_property
-    def _command_like(self) -> list[object]:
-        return [v for name, v in self._fields if v and _COMMAND_LIKE.search(name[-FIELD_NAME_CHARS_MAX:])]
+    def _allowed_by(self, fitting: list[Rule]) -> list[Rule]:
+        reading = self.reading
+        if reading.is_patch:
+            return [rule for rule in fitting if rule.path][:1]
+        if fitting and not reading.flaw:
+            return fitting[:1]
+        if not (reading.runs and any(rule.chains for rule in self._allowing)):
+            return []
+        # The journal names the first rule, and that of a `cd` says least.
+        parts = sorted(self.parts(), key=lambda judged: changes_directory(judged[0]))
+        used = [rule for _, rule, _ in parts if rule]
+        return used if len(used) == len(parts) and not self._unsafe_chain() else []
 
-    @cached_property
-    def _words(self) -> list[str]:
-        """Of the first command alone, so that `pytest; ls` is found and then refused with a reason."""
-        return next(shell.commands_within(self._command or "", depth=0), [])
+    def _unsafe_chain(self) -> str | None:
+        if isinstance(chain := self.reading.chain, str):
+            return f"the command has {chain}"
+        varying = [part for part in chain if part.varies]
+        for guard in self._guards:
+            for pattern in guard.commands:
+                if any(command_patterns.may_expand_to(part, pattern) for part in varying):
+                    return f"a glob or $? could turn into what the rule {guard.rule.name} looks for"
+                if self.reading.search_after_cd.finds(pattern):
+                    return f"a cd could lead to what the rule {guard.rule.name} looks for"
+        return None
 
-    @cached_property
-    def _commands(self) -> list[list[str]]:
-        call = self._call
-        texts = [text for text in map(_as_text, self._command_like) if text and text != self._command]
-        if self._command is not None:
-            texts.insert(0, f"{self._command} {_as_text(call.input.get('args'))}")
-        text = "\n".join(texts)
-        # Some ACP agents give an MCP tool's command as the label.
-        labelled = call.category != "write" and (call.category != "mcp" or call.kind)
-        if not text and call.cut and labelled:
-            # A shortened request has only a label, which may still show enough to deny it.
-            text = ";".join(value for value in (call.reason, *call.input.values()) if isinstance(value, str))
-        return list(map(list, dict.fromkeys(map(tuple, shell.commands_within(text)))))
-
-    @cached_property
-    def _letters(self) -> str:
-        """All the words as one text, which rules out most patterns at a glance."""
-        return " ".join(map(" ".join, self._commands)).lower()
-
-
-_words_of_pattern = cache(shell.words_of)
-
-
-def _fields_of(fields: Mapping[str, object]) -> Iterator[tuple[str, object]]:
-    """With those of the objects directly within, where a tool that calls another keeps its arguments."""
-    yield from fields.items()
-    for value in fields.values():
-        if isinstance(value, dict):
-            yield from value.items()
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, list):
-        return shlex.join(word for word in value[: shell.SEARCHED_CHARS_MAX] if isinstance(word, str))
-    return value if isinstance(value, str) else ""
-
-
-def _begins(words: list[str], pattern: list[str], exact: bool) -> bool:
-    long_enough = len(words) == len(pattern) if exact else len(words) >= len(pattern)
-    return long_enough and all(map(_stays_within, pattern, words))
-
-
-def _stays_within(pattern: str, word: str) -> bool:
-    """`scripts/*` must not reach `scripts/../../bin/rm`."""
-    return fits(pattern, word) and word.split("/").count("..") <= pattern.split("/").count("..")
-
-
-@cache
-def _clue(wanted: str) -> str:
-    """Text that every match of this word of a pattern holds."""
-    return "" if _SHORT_FLAGS.fullmatch(wanted) else max(re.split(r"[*=]", _program(wanted)), key=len)
+    def _what_is_missing(self) -> str:
+        reading = self.reading
+        if not reading.runs:
+            targets = [path.text for path in reading.paths] + list(map(str, reading.hosts))
+            place = f" for {_in_words(named, 'and')}" if (named := list(filter(None, targets))) else ""
+            return f"No rule allows {one_line(reading.call.tool, 80)}{place}."
+        missing = [(part, after_cd) for part, rule, after_cd in self.parts() if not rule]
+        sources = [part.source for part, _ in missing] or [reading.command or ""]
+        why = f"No rule allows {_in_words(sources, 'or')}"
+        for part, after_cd in missing:
+            for rule in self._allowing:
+                if _fits_part(rule, part, after_cd):
+                    return f"{why} here: the rule {rule.name} lacks chains = true."
+                if after_cd and _fits_part(rule, part, False):
+                    return f"{why} here: after a cd, the rule {rule.name} would mean another file."
+        return f"{why}."
 
 
-def _program(word: str) -> str:
-    name = word.lower().removesuffix(".exe")
-    return name if "*" in name else name.removeprefix("./")
+def _check_command(command: str, allows: bool) -> None:
+    if flaw := shell.why_not_plain(command.replace("*", "x")):
+        meaning = claude_spelling.meaning_of(command)
+        remedy = "write the words of one command, and several commands as a list"
+        if meaning and meaning.command:
+            remedy = f'write "{claude_spelling.without_wildcard(meaning.command)}"'
+        raise ValueError(f"{command!r} has {flaw}: {remedy}")
+    if allows and command.lstrip().startswith("-"):
+        raise ValueError(
+            f'{command!r} is no command: each item of the list is a whole one, as in ["python -m pytest"]'
+        )
 
 
-def _holds(words: list[str], pattern: list[str]) -> bool:
-    """Whether the program is among the words, by any path, with the rest after it in any order."""
-    program = _program(pattern[0])
-    spellings = (program, f"*/{program}", f"*={program}", f"*!{program}")
-    for place, word in enumerate(word.lower().removesuffix(".exe") for word in words):
-        if ("*" in program or word.endswith(program)) and fits(spellings, word):
-            return all(_among(words[place + 1 :], wanted) for wanted in pattern[1:])
-    return False
+def _guards(rule: Rule, call: Asked) -> Iterator[_Guard]:
+    """A call's second name, and the class that goes with it, count here and never for an allow."""
+    tools = [call.tool, call.kind] if call.kind else [call.tool]
+    if not (fits(rule.class_, call.category) or (call.kind and fits(rule.class_, class_of(call.kind)))):
+        return
+    if any(fits(rule.tool, tool) for tool in tools):
+        yield _Guard(rule, listed(rule.command), listed(rule.path), listed(rule.host))
+        return
+    texts = [value for value in call.input.values() if isinstance(value, str)]
+    for meant in filter(None, map(claude_spelling.meaning_of, listed(rule.tool))):
+        valued = meant.value is None or any(fits(meant.value, text) for text in texts)
+        if valued and any(fits(meant.tools, tool) for tool in tools):
+            commands, files = listed(rule.command or meant.command), listed(rule.path or meant.path)
+            yield _Guard(rule, commands, files, listed(rule.host or meant.host))
 
 
-def _among(words: list[str], wanted: str) -> bool:
-    if _SHORT_FLAGS.fullmatch(wanted) and len(wanted) <= 1 + CLUSTER_LETTERS_MAX:
-        return set(wanted) <= set("".join(flags[0] for flags in map(_SHORT_FLAGS.match, words) if flags))
-    if wanted.startswith("-") and "=" in wanted:
-        # An option's value may also be the next word.
-        words = [*words, *map("=".join, pairwise(words))]
-    # Not `./*`, which would then stand for any word.
-    spellings = (wanted, f"./{wanted}", *([] if "*" in wanted else [wanted.removeprefix("./")]))
-    return any(fits(spellings, part) for word in set(words) for part in (word, *word.split("=", 1)))
+def _fits_part(rule: Rule, part: Part, after_cd: bool) -> bool:
+    if not rule.command:
+        return not (rule.path or rule.host or command_patterns.needs_every_word(part))
+    return any(command_patterns.begins_part(part, one, rule.exact, after_cd) for one in listed(rule.command))
+
+
+def _in_words(texts: list[str], joint: str) -> str:
+    named = [one_line(text, 60) for text in dict.fromkeys(texts)]
+    if len(named) > PARTS_NAMED_MAX + 1:
+        named[PARTS_NAMED_MAX:] = [f"{len(named) - PARTS_NAMED_MAX} more"]
+    *others, last = named
+    return f"{', '.join(others)} {joint} {last}" if others else last

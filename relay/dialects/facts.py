@@ -134,6 +134,8 @@ class Asked(Struct, omit_defaults=True):
     scopes: dict[str, str] = {}
     # A second name for the tool, which only deny and ask rules match.
     kind: str = ""
+    # Where the agent works, if the harness says. Rules start relative paths from there.
+    directory: str = ""
     # What this agent cannot do with an answer, for the person who gives it.
     caveat: str = ""
     # The subagent that asks. Its requests outlive its parent's turn, and end with `TaskStopped` of this name.

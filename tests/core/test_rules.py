@@ -149,11 +149,13 @@ def test_what_lies_beyond_the_search_of_a_deny_rule_is_never_allowed():
         expected = "ask" if length == shell.SEARCHED_CHARS_MAX else "deny"
         for fields in ({"command": " ".join(words)}, {"argv": words}, {"script": " ".join(words)}):
             assert ruling(rules, input=fields).action == expected
-    command, actions = "git push", []
-    for _ in range(shell.QUOTING_DEPTH_MAX + 1):
-        command = f"sh -c {shlex.quote(command)}"
-        actions.append(ruling(rules, command).action)
-    assert actions == ["deny"] * shell.QUOTING_DEPTH_MAX + ["ask"]
+    # The script of `sh -c` is read exactly, and so one level deeper.
+    for program, depth in (("su", shell.QUOTING_DEPTH_MAX), ("sh", shell.QUOTING_DEPTH_MAX + 1)):
+        command, actions = "git push", []
+        for _ in range(depth + 1):
+            command = f"{program} -c {shlex.quote(command)}"
+            actions.append(ruling(rules, command).action)
+        assert actions == ["deny"] * depth + ["ask"]
 
 
 @given(st.lists(st.text("ab '\"\t=~-#*;$\\é", max_size=6), min_size=20, max_size=20))

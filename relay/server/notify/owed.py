@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from relay.core import budgets, messages
+from relay.core.call_reading import command_of
 from relay.core.ledger import MARKS_MAX, latest_mark
 from relay.core.model import Approval, Run
-from relay.core.rules import command_of
 from relay.dialects.base import describe_call
 from relay.dialects.facts import Asked
 from relay.server.notify.notification import Notice

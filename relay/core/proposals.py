@@ -1,0 +1,173 @@
+"""The narrowest useful rules that would allow a call, for a person to choose from."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from relay.core import programs
+from relay.core.call_reading import Reading
+from relay.core.command_patterns import needs_every_word
+from relay.core.paths import Path
+from relay.core.rules import Case, Rule, judge, parse_rule
+from relay.dialects.facts import Asked
+from relay.text import one_line
+
+NAME_CHARS_MAX = 64
+# A directory nearer to the root than `/home/ada/shop` is hardly one project's.
+PROJECT_DEPTH_MIN = 3
+
+_SUBCOMMAND = re.compile(r"[a-z][a-z0-9:_-]*")
+# After these words comes the name of the program or script that really runs.
+_PREFIXES = re.compile(
+    r"python[\d.]* -m|(?:uv|poetry|pipenv|pdm|hatch|npm|pnpm|yarn|bun) run|(?:bundle|npm|pnpm) exec"
+    r"|npx|bunx|uvx|pnpx"
+)
+# By themselves, these would be too much to allow. The number is how many words say what they are to do.
+_SUBCOMMAND_WORDS = {
+    **dict.fromkeys(("git", "npm", "pnpm", "yarn", "bun", "deno", "cargo", "go", "uv", "pip", "poetry"), 1),
+    **dict.fromkeys(("make", "just", "task", "rake", "mvn", "gradle", "gradlew", "dotnet", "bundle"), 1),
+    **dict.fromkeys(("docker", "podman", "kubectl", "helm", "terraform", "systemctl", "brew", "apt"), 1),
+    **dict.fromkeys(("gh", "glab", "aws", "az", "gcloud"), 2),
+}
+_GROUPS = frozenset(
+    {"compose", "container", "image", "volume", "system", "pip", "stash", "remote", "worktree"}
+)
+_TAKE_NO_SUBCOMMAND = programs.READERS | {"pytest", "mypy", "tsc", "eslint", "jest", "mkdir", "touch", "rg"}
+_TAKE_NO_SUBCOMMAND |= {"tree", "sort", "uniq", "black", "prettier", "pyright"}
+_RISKY_PROGRAMS = {
+    "runs whatever it is given": programs.SHELLS
+    | programs.INTERPRETERS
+    | programs.LAUNCHERS
+    | {"find", "fd"},
+    "changes or deletes files": programs.FILE_CHANGERS | {"mkfs", "mount", "unzip"},
+    "reaches any host": {"curl", "wget", "nc", "ncat", "socat", "telnet", "ftp"},
+    "stops programs": {"kill", "pkill", "killall", "reboot", "shutdown"},
+}
+_RISKY_SUBCOMMANDS = frozenset(
+    {"push", "publish", "deploy", "release", "apply", "merge", "api", "install", "uninstall", "dlx"}
+    | {"rm", "rmi", "remove", "delete", "destroy", "drop", "prune", "clean", "clear", "reset", "down", "kill"}
+    | {"checkout", "restore", "rebase", "config", "exec", "run", "eval", "stop"}
+)
+
+
+class Proposal(Struct, frozen=True):
+    name: str
+    # Keys of `[[rule]]` that say which calls it is for, and not whose.
+    conditions: dict[str, Any]
+    covers: str
+    # Why it must never be suggested unasked. Such a proposal is as narrow as a rule can be.
+    risk: str = ""
+
+
+def propose(
+    rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str], run: str = ""
+) -> list[Proposal]:
+    """One for each part that is not yet allowed. None, unless together they would allow the call."""
+    case = Case(rules, call, owner, labels, run)
+    ruling = case.ruling()
+    if ruling.action != "ask" or ruling.rule or "*" in call.tool:
+        return []
+    found = _for_commands(case) if case.reading.runs else _for_tool(case.reading)
+    proposals = list({proposal.covers: proposal for proposal in found}.values())
+    try:
+        added = [parse_rule({"name": one.name, "action": "allow", **one.conditions}) for one in proposals]
+    except ValueError:
+        return []
+    return proposals if judge([*rules, *added], call, owner, labels, run).action == "allow" else []
+
+
+def _for_commands(case: Case) -> Iterator[Proposal]:
+    reading = case.reading
+    tool = reading.call.tool if reading.foreign else None
+    if isinstance(reading.chain, str) and not reading.flaw:
+        yield from _for_words(reading.first_words, tool)
+    for part, rule, after_cd in case.parts():
+        if rule:
+            continue
+        if after_cd and part.texts[0] == "cd" and not part.texts[1].startswith(("/", "~")):
+            yield from _for_words(["cd"], tool)
+        else:
+            yield from _for_words(part.texts, tool, needs_every_word(part))
+
+
+def _for_words(words: list[str], tool: str | None, changes_shell: bool = False) -> Iterator[Proposal]:
+    count, risk = _telling_words(words)
+    if changes_shell:
+        risk = f"{words[0]} changes what later commands do"
+    if tool:
+        risk = f"{one_line(tool, 80)} may run its commands anywhere"
+    pattern = shlex.join(words if risk else words[:count])
+    # A pattern cannot say that it means the character itself.
+    if "*" not in pattern:
+        conditions = {"command": [pattern], "chains": True}
+        conditions |= ({"exact": True} if risk else {}) | ({"tool": tool} if tool else {})
+        covers = f"exactly the command {pattern}" if risk else f"commands that begin with {pattern}"
+        yield Proposal(one_line(pattern, NAME_CHARS_MAX), conditions, covers, risk)
+
+
+def _telling_words(words: list[str]) -> tuple[int, str]:
+    """How many of the first words say what the command does, and any risk in allowing all that begin so."""
+    for length in (2, 1):
+        if len(words) > length and _PREFIXES.fullmatch(" ".join(words[:length])):
+            if words[length].startswith("-"):
+                return 0, f"{' '.join(words[:length])} runs whatever it is given"
+            count, risk = _telling_words(words[length : length + 4])
+            return length + count, risk
+    program, shown = programs.name_of(words[0]), one_line(words[0], 40)
+    for risk, names in _RISKY_PROGRAMS.items():
+        if program in names and program not in _SUBCOMMAND_WORDS:
+            return 0, f"{shown} {risk}"
+    if program == "cd":
+        return 2, ""
+    wanted = 0 if program in _TAKE_NO_SUBCOMMAND else _SUBCOMMAND_WORDS.get(program, 1)
+    wanted += bool(wanted and words[1:2] and words[1] in _GROUPS)
+    count = 1
+    while count <= wanted and count < len(words) and _SUBCOMMAND.fullmatch(words[count]):
+        count += 1
+    start = one_line(" ".join(words[:count]), 80)
+    if (count <= wanted and program in _SUBCOMMAND_WORDS) or _PREFIXES.fullmatch(start):
+        return 0, f"{start} can do much else"
+    if not _RISKY_SUBCOMMANDS.isdisjoint(re.split(r"[ :_./-]", start)):
+        return 0, f"{start} can do what is hard to undo"
+    return count, ""
+
+
+def _for_tool(reading: Reading) -> Iterator[Proposal]:
+    call = reading.call
+    conditions: dict[str, Any] = {"tool": call.tool}
+    targets, risk = list[str](), ""
+    if reading.paths:
+        patterns = dict(map(_for_path, reading.paths))
+        if any("*" in path.text for path in reading.paths):
+            return
+        conditions["path"], risk = list(patterns), max(patterns.values())
+        targets += patterns
+    if reading.hosts:
+        conditions["host"] = list(dict.fromkeys(map(str, reading.hosts)))
+        targets += conditions["host"]
+    if not targets and _acts_widely(call.tool):
+        risk = f"{one_line(call.tool, 80)} can do what is hard to undo"
+    covers = f"{call.tool} calls for {', '.join(targets)}" if targets else f"every {call.tool} call"
+    yield Proposal(one_line(" ".join([call.tool, *targets]), NAME_CHARS_MAX), conditions, covers, risk)
+
+
+def _for_path(path: Path) -> tuple[str, str]:
+    """Files of the same type in the same directory and beneath, or else this one file. And any risk."""
+    directory, name = posixpath.split(path.text)
+    if any(step.startswith(".") for step in (path.inner or path.text).split("/")):
+        return path.text, "hidden files hold settings and secrets"
+    if path.inner is None and directory.count("/") < PROJECT_DEPTH_MIN:
+        return path.text, "the file is in no project"
+    ending = posixpath.splitext(name)[1]
+    return f"{directory or '.'}/*{ending}" if ending else path.text, ""
+
+
+def _acts_widely(tool: str) -> bool:
+    words = set(re.findall(r"[a-z]+", re.sub(r"(?=[A-Z])", " ", tool[:200]).lower()))
+    return bool(
+        words & (_RISKY_SUBCOMMANDS | programs.SHELLS | {"shell", "execute", "evaluate", "sql", "python"})
+    )
