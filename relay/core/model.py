@@ -1,5 +1,6 @@
 """Runs, streams and approvals. The index and the checkpoint store these structs as they are."""
 
+import sys
 from enum import StrEnum
 
 from msgspec import UNSET, Struct
@@ -206,7 +207,8 @@ class Run(Struct, omit_defaults=True):
 
 
 def as_cancelled(cancel: CancelRecord) -> Cancelled:
-    return Cancelled(cancel.seq, cancel.by, cancel.reason, cancel.how)
+    # msgspec omits a default by identity. Without this, a cancel would look different after a restart.
+    return Cancelled(cancel.seq, cancel.by, cancel.reason, sys.intern(cancel.how))
 
 
 # Each has a table in `relay.journal.tables`.
