@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from contextlib import suppress
 
 import click
 
@@ -12,7 +13,7 @@ from relay.cli.connecting import connects
 from relay.cli.options import number_argument, run_argument
 from relay.client import api
 from relay.client.address import Address
-from relay.client.errors import RelayError
+from relay.client.errors import RelayError, Unreachable
 from relay.display import outcomes
 from relay.display.questions import read_answer
 from relay.text import one_line
@@ -61,13 +62,16 @@ def tell(address: Address, run: str, text: str, wait: float | None) -> None:
     seq = asyncio.run(api.tell(run, _checked(text), url=address))
     click.echo(f"sent message {seq} to {run}")
     patience = time.monotonic() + (wait or GLANCE_SECONDS)
+    state, words = "waiting", "the relay is out of reach, and passes it on when it is back"
     while True:
-        view = api.run(address, run)
-        state = next((message.state for message in view.messages if message.seq == seq), None)
-        if state != "waiting" or time.monotonic() > patience or not (wait or view.connected):
+        # The message is durable by now. Failing here would make a script send it twice.
+        with suppress(Unreachable):
+            view = api.run(address, run)
+            state = next((message.state for message in view.messages if message.seq == seq), "")
+            words = one_line(outcomes.of_message(view, seq).text, 400)
+        if state != "waiting" or time.monotonic() > patience:
             break
         time.sleep(POLL_SECONDS)
-    words = one_line(outcomes.of_message(view, seq).text, 400)
     if wait and state != "delivered":
         raise RelayError(words)
     terminal.status(words)
