@@ -6,10 +6,11 @@ import uuid
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from relay import units
-from relay.core import calls, ledger
-from relay.server.state import hub, upkeep
+from relay import units, wire
+from relay.core import calls, deciding, ledger, machine, messages, model
+from relay.server.state import hub, presence, upkeep
 from tests.simulation.disk import PowerLoss
 from tests.simulation.world import World, ticking_clock
 
@@ -53,7 +54,7 @@ def suffer(world, lives=6):
 def test_acknowledged_events_survive_power_loss_and_disk_errors(make_world, seed):
     world = make_world(seed)
     suffer(world)
-    assert all(agent.acknowledged for agent in world.agents) and world.allows
+    assert all(agent.acknowledged for agent in world.agents) and world.obeyed[wire.Decision]
 
 
 @pytest.mark.parametrize("fault", [PowerLoss, errno.EIO])
@@ -88,5 +89,46 @@ def test_the_simulation_fails_when_details_outlive_their_request(make_world, mon
     asked = ledger.Ledger.call_asked
     monkeypatch.setattr(ledger.Ledger, "call_asked", lambda *arguments: asked(*arguments[:-1], 1))
     with pytest.raises(AssertionError, match="another call was shown"):
+        for seed in range(20):
+            suffer(make_world(seed))
+
+
+def test_answers_edits_and_messages_reach_agents_in_the_simulation(make_world):
+    for world in (worlds := [make_world(seed) for seed in range(3)]):
+        suffer(world)
+    for kind in (wire.Answered, wire.Edited, wire.Told):
+        assert sum(world.obeyed[kind] for world in worlds) >= 3
+
+
+def as_plain_allow(approval):
+    made = approval.decision
+    return wire.Decision(
+        approval.number, made.id, approval.stream, approval.pos, made.allow, "once", made.by, "", ""
+    )
+
+
+def newest_taker(self, run):
+    return next((one for one in reversed(self.streams.get(run, {}).values()) if one.takes_messages), None)
+
+
+def tell_without_key(self, run, command, tell=machine.Machine._tell):
+    return tell(self, run, replace(command, key=""))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault", "finding"),
+    [
+        (model.Approval, "as_decision", as_plain_allow, "a decision changed"),
+        (deciding, "_misfit", lambda *_: None, "did not offer|question was allowed|another's answer"),
+        (messages, "confirm", lambda *_: None, "after its confirmation|wrong state"),
+        (presence.Presence, "message_taker", newest_taker, "two connections"),
+        (machine.Machine, "_tell", tell_without_key, "said twice"),
+    ],
+)
+def test_the_simulation_fails_when_talking_back_is_broken(
+    make_world, monkeypatch, owner, name, fault, finding
+):
+    monkeypatch.setattr(owner, name, fault)
+    with pytest.raises(AssertionError, match=finding):
         for seed in range(20):
             suffer(make_world(seed))

@@ -6,7 +6,7 @@ import json
 import random
 import sqlite3
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import closing, suppress
 
 from relay import units, wire
@@ -20,11 +20,17 @@ from relay.server.state.queries import Queries
 from relay.server.state.store import DISK_ERRORS, Reload, Store
 from relay.server.state.upkeep import Upkeep
 from tests.simulation.disk import PowerLoss, SimulatedDisk
+from tests.simulation.messages import Messages
 from tests.support import ask, line
 
 SETTINGS = Settings(segment_size=units.Size(2500), retain_size=units.Size(10_000))
 
 LIMITS = commands.Limits(run_bytes=700, total_bytes=1000, total_count=6)
+
+
+def outcome_of(fields):
+    """Of a record or a message: the answers, the edited input, or else whether the call is allowed."""
+    return fields.get("answers") or fields.get("input") or fields["allow"]
 
 
 class InlineStore(Store):
@@ -68,6 +74,7 @@ class Agent:
         if connection is None or connection.hub is not hub or connection.closed or random.random() < 0.05:
             self.connection = Connection(self, hub)
         elif connection.sent is not None:
+            self.lines += self.world.messages.read(self, connection)
             for _ in range(random.randint(1, 4)):
                 self._next_call(random)
             # A frame may end anywhere, also between a request and its details.
@@ -87,8 +94,10 @@ class Agent:
         if detailed and roll < 0.6:
             # Those details are stale now, whatever became of their request.
             texts = [ask(detailed, command)]
+        elif roll < 0.05:
+            texts = [line(type="relay.question_asked", id=id, questions=[{"text": command}])]
         elif roll < 0.15:
-            texts = [ask(id, command)]
+            texts = [ask(id, command, editable=["command"] * (roll < 0.11))]
         elif roll < 0.3:
             self._detailed = id
             request = random.choice(
@@ -107,15 +116,16 @@ class Agent:
 
 
 class Connection:
-    takes_messages = False
-
     def __init__(self, agent, hub):
         self.agent, self.hub = agent, hub
+        self.takes_messages = agent.world.random.random() < 0.8
+        self.handed, self.unread = [0], []
         self.sent = None
         self.closed = False
         if replaced := hub.presence.arrive(agent.run, agent.stream, self):
             replaced.close(4409, "")
-        hub.submit(commands.Open(units.now(), agent.run, agent.stream, "agent"), self.hear)
+        takes = ["messages"] * self.takes_messages
+        hub.submit(commands.Open(units.now(), agent.run, agent.stream, "agent", takes=takes), self.hear)
 
     def hear(self, replies):
         for message in replies:
@@ -124,6 +134,7 @@ class Connection:
                 assert message.pos >= self.agent.acknowledged, "an acknowledged line was lost"
                 assert message.crc32 == zlib.crc32(stored), "the stream is not the lines that were sent"
                 self.sent = message.pos
+                self.hand_messages()
             elif isinstance(message, wire.Error):
                 self.close(1013, message.message)
             else:
@@ -139,15 +150,33 @@ class Connection:
             agent.acknowledged = max(agent.acknowledged, message.pos)
         elif isinstance(message, wire.Rejected):
             agent.rejected.add(message.pos)
-        elif isinstance(message, wire.Decision):
-            asked = json.loads(agent.lines[message.pos - 1])
-            assert (asked["type"], asked["id"]) == ("relay.approval_requested", message.id)
-            assert agent.decisions.setdefault(message.pos, message) == message, "a call was decided twice"
-            agent.world.decided(message.approval, message.allow)
-            if message.allow:
-                shown = agent.world.shown[message.approval]
-                assert shown == {"command": agent.commands[message.pos]}, "another call was shown"
-                agent.world.allows += 1
+        elif isinstance(message, wire.Told):
+            self.hand_messages()
+        elif isinstance(message, wire.Decision | wire.Answered | wire.Edited):
+            self._obey(message)
+
+    def _obey(self, message):
+        agent, world = self.agent, self.agent.world
+        asked, command = json.loads(agent.lines[message.pos - 1]), agent.commands[message.pos]
+        assert asked["type"] in ("relay.approval_requested", "relay.question_asked")
+        assert asked["id"] == message.id
+        assert agent.decisions.setdefault(message.pos, message) == message, "a call was decided twice"
+        world.decided(message.approval, outcome := outcome_of(json.loads(wire.encode(message))))
+        if isinstance(message, wire.Answered):
+            assert "questions" in asked and message.answers == [[command, message.by]], "another's answer"
+        elif isinstance(message, wire.Edited):
+            assert asked.get("editable"), "a call was edited that did not offer it"
+            assert message.input == {"command": f"{command} for {message.by}"}, "another call was edited"
+        elif message.allow:
+            assert "questions" not in asked, "a question was allowed"
+            assert world.shown[message.approval] == {"command": command}, "another call was shown"
+        world.obeyed[type(message)] += bool(outcome)
+
+    def hand_messages(self):
+        if self.sent is not None and not self.closed:
+            now, messages = units.now(), self.agent.world.messages
+            for message in Queries(self.hub).messages_for(self, self.agent.run, self.handed[-1], now):
+                messages.hand(self, message, now)
 
     def close(self, code, reason):
         self.closed = True
@@ -161,15 +190,17 @@ class World:
         self.agents = [Agent(self, run, stream) for run, stream in (("r1", "s1"), ("r1", "s2"), ("r2", "s1"))]
         self.seen = {}
         self.shown = {}
-        self.allows = 0
+        # How many allows, answers and edits reached an agent.
+        self.obeyed = Counter()
+        self.messages = Messages(self)
         self._rejected = defaultdict(set)
         self.decisions = {}
         self._directory = directory
         self._old_index = None
         self._cursor = 0
 
-    def decided(self, approval, allow):
-        assert self.decisions.setdefault(approval, allow) == allow, "a decision changed"
+    def decided(self, approval, outcome):
+        assert self.decisions.setdefault(approval, outcome) == outcome, "a decision changed"
 
     def check_told(self, agent):
         rejected = self._rejected[agent.run, agent.stream]
@@ -199,7 +230,7 @@ class World:
                         task.result()
                 if hub.ready.is_set() and not checked:
                     self._check(hub)
-                    tasks.append(asyncio.create_task(self._decide(hub)))
+                    tasks += map(asyncio.create_task, (self._decide(hub), self.messages.write(hub)))
                     checked = True
                 if checked:
                     steps -= 1
@@ -225,16 +256,30 @@ class World:
             await asyncio.sleep(0)
             with suppress(Unavailable, *DISK_ERRORS):
                 if hub.ready.is_set() and (waiting := await queries.durably(queries.open_approvals)):
-                    approval, allow = self.random.choice(waiting), self.random.random() < 0.5
+                    approval = self.random.choice(waiting)
                     (call,) = await queries.whole_calls([approval.call])
                     if not approval.open:
                         continue
                     assert self.shown.setdefault(approval.number, call.input) == call.input, (
                         "a request changed"
                     )
-                    decide = commands.Decide(units.now(), approval.number, allow, self.random.choice("ab"))
+                    decide, outcome = self._choose(approval.number, call)
                     if isinstance(await hub.call(decide), wire.Ok):
-                        self.decided(approval.number, allow)
+                        self.decided(approval.number, outcome)
+
+    def _choose(self, number, call):
+        """An allow, a denial, an answer or an edit: mostly one that fits the request, but not always."""
+        fitting = "answer" if call.questions else "edit" if call.editable else "allow"
+        choice = self.random.choice([fitting] * 4 + ["deny"] * 3 + ["allow", "answer", "edit"])
+        text = call.input["questions"][0]["text"] if call.questions else call.input["command"]
+        decide = commands.Decide(units.now(), number, choice != "deny", by := self.random.choice("ab"))
+        if choice == "answer":
+            decide.answers = [[text, by]]
+            return decide, decide.answers
+        if choice == "edit":
+            decide.input, decide.changed = wire.encode(edited := {"command": f"{text} for {by}"}), ["command"]
+            return decide, edited
+        return decide, decide.allow
 
     async def _tend(self, hub):
         upkeep = Upkeep(hub, SETTINGS)
@@ -283,14 +328,16 @@ class World:
             assert [record["pos"] for record in own] == list(range(1, len(own) + 1))
             stored = [line(**r["event"]) if "event" in r else r["line"] for r in own]
             assert stored == [one.decode() for one in agent.lines[: len(own)]]
-        decisions = [(r["approval"], r["allow"]) for r in history if r["kind"] == "decision"]
+        decisions = [(r["approval"], outcome_of(r)) for r in history if "allow" in r]
         assert len(dict(decisions)) == len(decisions), "an approval has two decisions"
         assert self.decisions.items() <= dict(decisions).items(), "a decision was lost"
         for run in entities.runs.values():
             events = [r["event"] for r in history if r["run"] == run.id and r["kind"] == "event"]
             assert run.usage.input_tokens == sum(event.get("input_tokens", 0) for event in events)
             for approval in entities.open_in(run).of_task(None, None):
-                assert (approval.decision and approval.decision.allow) == dict(decisions).get(approval.number)
+                made = approval.decision and outcome_of(json.loads(wire.encode(approval.decision)))
+                assert made == dict(decisions).get(approval.number)
+        self.messages.check(history, entities.runs)
 
     def _disturb_index(self):
         """The index may be gone, or as it was some time ago."""

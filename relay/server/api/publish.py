@@ -160,15 +160,12 @@ class PublishEndpoint:
 
     def hand_messages(self) -> None:
         """Send the messages that this connection has not had, if it is the one that takes them now."""
-        run, now = self._opening.run, units.now()
-        if not (self._run_seq and self._queries.loaded and self._hub.presence.message_taker(run) is self):
+        if not self._run_seq:
             return
-        for message in self._queries.waiting_messages(run, now):
-            if message.seq > self._last_handed:
-                self._last_handed = message.seq
-                seconds = round(units.to_seconds(message.expires_at) - units.to_seconds(now), 3)
-                self._outbox.append(wire.encode(wire.Told(message.seq, message.by, message.text, seconds)))
-        self._flush()
+        if owed := self._queries.messages_for(self, self._opening.run, self._last_handed, units.now()):
+            self._last_handed = owed[-1].seq
+            self._outbox += map(wire.encode, owed)
+            self._flush()
 
     def writable(self) -> None:
         self._flush()

@@ -12,11 +12,13 @@ from relay import wire
 from relay.core import calls, commands, messages
 from relay.core.entities import Entities
 from relay.core.matching import fits
-from relay.core.model import Approval, ApprovalState, Run, RunMessage
+from relay.core.model import Approval, ApprovalState, Run
 from relay.dialects.facts import Asked
 from relay.server.state import record_search
 from relay.server.state.hub import Hub, Unavailable
+from relay.server.state.presence import Publisher
 from relay.server.state.record_search import Filter, Found
+from relay.units import to_seconds
 
 Result = TypeVar("Result")
 Row = TypeVar("Row")
@@ -102,10 +104,15 @@ class Queries:
         waiting = self._entities.open_in(run)
         return next(iter((waiting.pending_calls or waiting.pending_questions).values()), None)
 
-    def waiting_messages(self, id: str, now: str) -> list[RunMessage]:
-        """Those that are durable, oldest first."""
-        run = self.run(id)
-        return [one for one in messages.waiting(run, now) if one.seq <= self._hub.head] if run else []
+    def messages_for(self, publisher: Publisher, id: str, after: int, now: str) -> list[wire.Told]:
+        """The run's durable messages that wait past that seq, if this connection is the one to take them."""
+        if not (self.loaded and self._hub.presence.message_taker(id) is publisher and (run := self.run(id))):
+            return []
+        return [
+            wire.Told(one.seq, one.by, one.text, round(to_seconds(one.expires_at) - to_seconds(now), 3))
+            for one in messages.waiting(run, now)
+            if after < one.seq <= self._hub.head
+        ]
 
     def pending_count(self, run: Run) -> int:
         open = self._entities.open_in(run)
