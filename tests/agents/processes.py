@@ -93,6 +93,15 @@ class Terminal:
     def press(self, keys):
         self.process.send(keys)
 
+    def hold(self, key, until_shown):
+        """Repeat a key, as a keyboard does, until the screen matches a regular expression."""
+
+        def repeat():
+            os.write(self.process.child_fd, key.encode())
+            return re.search(until_shown, self.text)
+
+        until(repeat, PATIENCE_SECONDS)
+
     def enter(self, text):
         """Type a line. An Enter that arrives together with the text would count as part of a paste."""
         before = self.text.count(text)

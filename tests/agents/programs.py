@@ -2,15 +2,13 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from tests.agents.processes import Headless, Terminal
-from tests.agents.script import Call, Say, Shell, Subagent
-from tests.support import until
+from tests.agents.script import Ask, Call, Say, Shell, Subagent
 
 MODULES = Path(__file__).parent / "node_modules"
 NODE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relay-ci/node/bin"
@@ -56,6 +54,8 @@ class Agent:
     def _own_steps(self, step):
         if isinstance(step, Shell):
             return [Call(*self.shell(step.command), step.saying)]
+        if isinstance(step, Ask):
+            return [Call(*self.question(step.text, step.options))]
         if isinstance(step, Subagent):
             return self.subagent(step)
         return [(lambda request: self._own_steps(step(request))[0]) if callable(step) else step]
@@ -79,9 +79,10 @@ class Agent:
         return [*command, f"--resume={session}"]
 
     def open_dialog(self, terminal):
-        """Where the dialog waits for the relay's hook, typing calls it up."""
+        """Where the dialog waits for the relay's hook, holding a key calls it up."""
         if self.hides_dialog:
-            until(lambda: terminal.press("\x7f") or re.search(self.dialog, terminal.text))
+            terminal.expect("hold →")
+            terminal.hold("\x1b[C", until_shown=self.dialog)
         terminal.expect(self.dialog)
 
     def relay(self, *arguments, **variables):
@@ -105,6 +106,14 @@ class Agent:
 
     def _found(self, command):
         return [shutil.which(command[0], path=PATH), *map(str, command[1:])]
+
+
+def _choice(text, options):
+    return {
+        "question": text,
+        "header": "Choice",
+        "options": [{"label": o, "description": o} for o in options],
+    }
 
 
 class ClaudeCode(Agent):
@@ -141,6 +150,9 @@ class ClaudeCode(Agent):
 
     def shell(self, command):
         return "Bash", {"command": command}
+
+    def question(self, text, options):
+        return "AskUserQuestion", {"questions": [_choice(text, options) | {"multiSelect": False}]}
 
     def subagent(self, step):
         input = {
@@ -207,6 +219,9 @@ trust_level = "trusted"
         reason = {"sandbox_permissions": "require_escalated", "justification": "The script says so."}
         return "exec_command", {"cmd": command} | reason
 
+    def question(self, text, options):
+        return "message_user.request_user_input", {"questions": [_choice(text, options) | {"id": "choice"}]}
+
     def subagent(self, step):
         def wait(request):
             spawned = [item for item in request.body["input"] if item.get("type") == "function_call_output"][
@@ -255,6 +270,9 @@ class Gemini(Agent):
     def shell(self, command):
         return "run_shell_command", {"command": command}
 
+    def question(self, text, options):
+        return "ask_user", {"questions": [_choice(text, options) | {"type": "choice"}]}
+
     def subagent(self, step):
         # Its subagents end with a call, not with words.
         steps = [
@@ -299,6 +317,9 @@ class OpenCode(Agent):
     def shell(self, command):
         return "bash", {"command": command, "description": "Run a command"}
 
+    def question(self, text, options):
+        return "question", {"questions": [_choice(text, options)]}
+
     def subagent(self, step):
         return [
             Call(
@@ -334,6 +355,10 @@ class Copilot(Agent):
 
     def shell(self, command):
         return "bash", {"command": command, "description": "Run a command"}
+
+    def question(self, text, options):
+        form = {"properties": {"choice": {"type": "string", "enum": options}}}
+        return "ask_user", {"message": text, "requestedSchema": form}
 
     def subagent(self, step):
         input = {"name": "helper", "description": "Help", "agent_type": "general-purpose"}

@@ -28,6 +28,14 @@ class Shell:
     saying: str = ""
 
 
+@dataclass
+class Ask:
+    """A question for the person, by whichever tool asks one."""
+
+    text: str
+    options: list[str]
+
+
 class Subagent:
     """Starts a subagent that follows these steps, and waits for it unless `background` is set."""
 
@@ -44,4 +52,4 @@ class Fail:
 
 
 # A function of the request is a step too. It returns the step to take, and may wait first.
-Step = Say | Call | Shell | Subagent | Fail | Callable
+Step = Say | Call | Shell | Ask | Subagent | Fail | Callable
