@@ -1,4 +1,4 @@
-"""`relay demo`: a daemon of its own, and scripted agents that really wait for approvals."""
+"""`relay demo`: a daemon of its own, and scripted agents that really wait for a person."""
 
 import asyncio
 import logging
@@ -36,7 +36,22 @@ def _shell(thought: str, command: str, result: str, gate: str = "") -> Step:
     return Step(thought, "shell", {"command": command}, result, gate)
 
 
-SCRIPTS = {
+@dataclass(frozen=True)
+class Question:
+    text: str
+    options: list[str]
+
+
+@dataclass(frozen=True)
+class TurnEnd:
+    """The agent says this, and waits for a message."""
+
+    words: str
+
+
+Script = list[Step | Question | TurnEnd]
+
+SCRIPTS: dict[str, tuple[str, Script]] = {
     "shop": (
         "Prices lose their trailing zero",
         [
@@ -92,6 +107,21 @@ SCRIPTS = {
             ),
         ],
     ),
+    "search": (
+        "Add full-text search",
+        [
+            Question("Which database should hold the index?", ["Postgres", "SQLite"]),
+            _shell("I will build the index.", "make index", "1,204 pages indexed"),
+        ],
+    ),
+    "manual": (
+        "Mend the manual's broken links",
+        [
+            _shell("Which links are broken?", "make linkcheck", "12 broken"),
+            TurnEnd("I mended 11 links. The last leads to a site that is gone. What shall I do with it?"),
+            _shell("Checking again.", "make linkcheck", "0 broken"),
+        ],
+    ),
 }
 
 
@@ -132,9 +162,10 @@ async def _start_agents(address: Address, spool: Path) -> None:
     await asyncio.sleep(STEP_SECONDS)
     click.echo(
         f"Open {click.style(f'http://127.0.0.1:{address.nodes[0].port}', bold=True)}\n\n"
-        "The three agents are scripted: they call no model and run no command. They do wait for your\n"
-        "decision, on that page or in another terminal:\n\n"
-        f"    export RELAY_URL={address}\n    relay approvals\n    relay approve N\n\n"
+        "The agents are scripted: they call no model and run no command. They do wait for you. Three\n"
+        "have a command that you may allow, edit or deny, one has a question, and one wants a reply.\n"
+        "Answer them on that page, or in another terminal:\n\n"
+        f"    export RELAY_URL={address}\n    relay inbox\n\n"
         "This relay asks for no token. Ctrl-C stops it and deletes its journal.\n"
     )
     async with asyncio.TaskGroup() as group:
@@ -147,10 +178,18 @@ async def _repeat(project: str, address: Address, spool: Path) -> None:
     for number in count(1):
         labels = {"project": project, "scripted": "true"}
         agent = AsyncPublisher(
-            f"demo-{project}-{number}", url=address, harness="demo", labels=labels, spool_dir=spool
+            f"demo-{project}-{number}",
+            url=address,
+            harness="demo",
+            labels=labels,
+            spool_dir=spool,
+            takes_messages=True,
         )
         try:
             agent.start(f"{goal} (scripted)")
+            agent.publish(
+                {"type": "relay.attached", "reads_messages": "It reads a message between two steps."}
+            )
             agent.end(outcome := await _act(agent, steps))
             click.echo(f"{agent.run} ended: {outcome}")
             await agent.flush()
@@ -159,25 +198,66 @@ async def _repeat(project: str, address: Address, spool: Path) -> None:
         await asyncio.sleep(REST_SECONDS)
 
 
-async def _act(agent: AsyncPublisher, steps: list[Step]) -> str:
-    """The timeline's events are avatar's, which any publisher may write."""
+async def _act(agent: AsyncPublisher, steps: Script) -> str:
     for turn, step in enumerate(steps, 1):
-        agent.publish({"type": "model_decision", "action_type": "tool_call", "thought": step.thought})
-        agent.publish(
-            {"type": "relay.usage", "input_tokens": 4200 * turn, "output_tokens": 180, "usd": 0.015 * turn}
-        )
-        if step.gate:
-            click.echo(f"{agent.run} waits to run: {step.input['command']}")
-            answer = await agent.request_approval(step.tool, step.input, reason=step.gate)
-            click.echo(
-                f"{agent.run} was {'allowed' if answer else 'denied'} {one_line(answer.note)}".rstrip()
-            )
-            if not answer:
-                return "cancelled" if agent.cancelled else "blocked"
-        call = {"tool": step.tool, "call_id": f"call-{turn}"}
-        agent.publish({"type": "tool_start", "input": step.input} | call)
-        if await agent.wait_cancelled(STEP_SECONDS):
-            return "cancelled"
-        agent.publish({"type": "tool_end", "success": True, "content": step.result} | call)
+        agent.usage(4200 * turn, 180, usd=0.015 * turn)
+        match step:
+            case Step():
+                went_on = await _call(agent, step, f"call-{turn}")
+            case Question():
+                went_on = await _ask(agent, step)
+            case TurnEnd():
+                went_on = await _idle(agent, step)
+        while await _read_message(agent, 0):
+            pass
+        if agent.cancelled or not went_on:
+            return "cancelled" if agent.cancelled else "blocked"
+    # An event of avatar's, which any publisher may write.
     agent.publish({"type": "verification_end", "passed": True, "summary": "scripted checks passed"})
     return "success"
+
+
+async def _call(agent: AsyncPublisher, step: Step, id: str) -> bool:
+    agent.said(step.thought)
+    agent.tool_call(id, step.tool, step.input)
+    result = step.result
+    if step.gate:
+        click.echo(f"{agent.run} waits to run: {step.input['command']}")
+        answer = await agent.request_approval(
+            step.tool, step.input, reason=step.gate, id=id, editable=["command"]
+        )
+        click.echo(f"{agent.run} was {'allowed' if answer else 'denied'} {one_line(answer.note)}".rstrip())
+        if not answer:
+            return False
+        if answer.changes:
+            result = f"pretended to run your command: {answer.changes['command']}"
+            click.echo(f"{agent.run} {one_line(result)}")
+    if await agent.wait_cancelled(STEP_SECONDS):
+        return False
+    agent.tool_result(id, result)
+    return True
+
+
+async def _ask(agent: AsyncPublisher, question: Question) -> bool:
+    click.echo(f"{agent.run} asks: {question.text}")
+    if answer := await agent.ask_question(question.text, question.options):
+        click.echo(f"{agent.run} got the answer: {one_line(answer.text)}")
+        agent.said(f"You chose: {answer.text}")
+    return bool(answer)
+
+
+async def _idle(agent: AsyncPublisher, turn_end: TurnEnd) -> bool:
+    agent.said(turn_end.words)
+    agent.turn_ended()
+    click.echo(f"{agent.run} waits for a reply")
+    while not agent.cancelled:
+        if await _read_message(agent, STEP_SECONDS):
+            return True
+    return False
+
+
+async def _read_message(agent: AsyncPublisher, seconds: float) -> bool:
+    if message := await agent.receive_message(seconds):
+        click.echo(f"{agent.run} got the message: {one_line(message.text)}")
+        agent.said(f"I have your message, but I am scripted, and go on as planned. You wrote: {message.text}")
+    return message is not None

@@ -67,9 +67,18 @@ def test_the_demos_agents_say_that_they_are_scripted_and_really_wait(spawn, tmp_
     view.decide(waiting["demo-infra-1"], allow=False)
     until(lambda: len(view.runs(state="ended")) == 2)
     outcomes = {run["run"]: run["outcome"] for run in view.runs() if "(scripted)" in run["goal"]}
-    assert outcomes == {"demo-shop-1": "success", "demo-infra-1": "blocked", "demo-billing-1": None}
+    assert outcomes == {"demo-shop-1": "success", "demo-infra-1": "blocked"} | dict.fromkeys(
+        ["demo-billing-1", "demo-search-1", "demo-manual-1"]
+    )
+    until(lambda: view.run("demo-manual-1")["needs"] == "prompt")
+    (question,) = view.approvals(run="demo-search-1", questions=1)
+    view.control(op="answer", approval=question["approval"], answers=[["DuckDB"]])
+    view.control(op="edit", approval=waiting["demo-billing-1"], input={"command": "make plan"})
+    view.control(op="tell", run="demo-manual-1", text="Drop it")
+    until(lambda: [view.run(run)["outcome"] for run in outcomes].count("success") == 4)
     taken = view.cli("demo", "--port", view.port)
     assert (taken.returncode, taken.stdout) == (1, b"") and b"pass --port" in taken.stderr
     demo.terminate()
     assert (demo.wait(LONG), demo.stderr.read()) == (0, b"")
-    assert b"are scripted" in demo.stdout.read() and list(temporary.iterdir()) == []
+    assert b"are scripted" in (printed := demo.stdout.read()) and list(temporary.iterdir()) == []
+    assert all(words in printed for words in (b"answer: DuckDB", b"command: make plan", b"message: Drop it"))
