@@ -21,6 +21,13 @@ with Publisher("r1") as client:
     print(answer.allowed, answer.how, answer.note)
     client.close(%s)
 """
+PASSING_AGENT = """
+import sys
+from relay.client import Publisher
+with Publisher("python") as client:
+    *others, last = map(client.ask, sys.argv[1:])
+    print(last.result(30).allowed, [other.done() and other.result().how for other in others])
+"""
 
 
 class Release:
@@ -90,6 +97,50 @@ def test_its_client_hook_and_commands_work_against_todays_daemon(released, make_
     daemon.token = token
     command("cancel", "open"), command("end", "open")
     assert daemon.run("open")["outcome"] == "abandoned"
+
+
+def test_none_of_its_clients_takes_an_edit_or_an_answer_for_an_allow(released, daemon):
+    """Its clients offer neither, but pass on the lines of a harness that does."""
+    request = ask("a1", editable=["command"])
+    question = line(type="relay.question_asked", id="q1", questions=[{"text": "Which?"}])
+    lines = request, question, ask("last")
+
+    def answer_all(run):
+        until(lambda: len(daemon.approvals(run=run, questions=1)) == 3)
+        edited, asked, last = (one["approval"] for one in daemon.approvals(run=run, questions=1))
+        assert daemon.control(op="edit", approval=edited, input={"command": "make stage"})["op"] == "ok"
+        assert daemon.control(op="answer", approval=asked, answers=[["yes"]])["op"] == "ok"
+        # It comes after the others on the same connection, so by then the client has read them.
+        daemon.decide(last, False)
+        return edited, last
+
+    with popen(*released.python, "-c", PASSING_AGENT, *lines, RELAY_URL=daemon.url) as agent:
+        edited, _ = answer_all("python")
+        # The edited call still waits. The question is no request that this client knows.
+        assert agent.stdout.read() == b"False [False, 'failed']\n"
+    with popen(*released.relay, "send", "--run", "pipe", "-", RELAY_URL=daemon.url) as send:
+        send.stdin.write("\n".join([*lines, ""]).encode()), send.stdin.flush()
+        _, last = answer_all("pipe")
+        assert json.loads(send.stdout.readline())["approval"] == last
+        send.stdin.close()
+    with popen(*released.relay, "hook", "claude-code", "--patience", 20, RELAY_URL=daemon.url) as hook:
+        hook.stdin.write(PERMISSION), hook.stdin.close()
+        number = pending(daemon)["approval"]
+        assert daemon.control(op="edit", approval=number, input={"command": "ls"})["code"] == "invalid"
+        daemon.decide(number, False)
+        assert json.load(hook.stdout)["hookSpecificOutput"]["decision"]["behavior"] == "deny"
+
+    assert b"already edited" in released.run("approve", edited, RELAY_URL=daemon.url).stderr
+    assert released.run("log", RELAY_URL=daemon.url).returncode == 0
+
+
+def test_its_daemon_refuses_an_edit_and_does_not_allow_the_call(released, make_daemon):
+    daemon = make_daemon(program=released.relay).start()
+    daemon.publisher().publish(ask("a1", editable=["command"]))
+    number = pending(daemon)["approval"]
+    assert daemon.control(op="edit", approval=number, input={"command": "ls"})["code"] == "invalid"
+    assert daemon.cli("approve", number, "--command", "ls").returncode == 1
+    assert pending(daemon)["approval"] == number
 
 
 def test_todays_client_and_commands_work_against_its_daemon(released, make_daemon):

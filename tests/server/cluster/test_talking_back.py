@@ -1,5 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from relay.client import Publisher, blocking
 from tests.server.cluster.support import same_journals
-from tests.support import line, needs
+from tests.support import PATIENCE_SECONDS, line, needs, until
 
 pytestmark = needs("nats-server")
 
@@ -34,3 +37,38 @@ def test_an_answer_an_edit_and_a_message_outlive_the_node_that_took_them(start_n
     assert [message["state"] for message in third.run("r1")["messages"]] == 3 * ["delivered"]
     kinds = [record["kind"] for record in same_journals(second, third) if "by" in record]
     assert kinds == ["answer", "edit", "message", "message", "message"]
+
+
+def test_an_agent_gets_each_answer_and_message_once_while_its_nodes_die(start_node):
+    nodes = [start_node() for _ in range(3)]
+    url, last = ",".join(node.url for node in nodes), nodes[-1]
+
+    def asked():
+        return until(lambda: last.approvals(state="pending", questions=1))[0]["approval"]
+
+    with ThreadPoolExecutor() as pool, Publisher("r1", url=url, takes_messages=True) as agent:
+        question = pool.submit(agent.ask_question, "Where?")
+        number = asked()
+        for text in "abc":
+            blocking.tell("r1", text, url=url)
+        # It has read this one, and its node dies before it can say so.
+        read = [agent.receive_message(PATIENCE_SECONDS, confirm=False)]
+        nodes[0].kill()
+        agent.confirm_message(read[0])
+        blocking.answer(number, ["there"], url=url)
+        assert question.result(PATIENCE_SECONDS).answers == [["there"]]
+        read.append(agent.receive_message(PATIENCE_SECONDS))
+
+        call = pool.submit(agent.request_approval, "shell", {"command": "make"}, editable=["command"])
+        number = asked()
+        nodes[1].kill()
+        blocking.edit(number, {"command": "make stage"}, url=url)
+        blocking.tell("r1", "d", url=url)
+        assert call.result(PATIENCE_SECONDS).input == {"command": "make stage"}
+        read += [agent.receive_message(PATIENCE_SECONDS) for _ in "cd"]
+        until(lambda: [message["state"] for message in last.run("r1")["messages"]] == 4 * ["delivered"])
+        assert [message.text for message in read] == list("abcd") and agent.receive_message(0) is None
+
+        agent.turn_ended()
+        blocking.dismiss("r1", since=until(lambda: last.runs(needs="prompt"))[0]["needs_since"], url=url)
+        assert last.restart(without_index=True).runs(needs="any") == [] and last.run("r1")["idle"]
