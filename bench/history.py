@@ -19,7 +19,7 @@ RUNS_AT_ONCE = 50
 LINES_A_TURN = 20
 
 
-def build(data_dir, runs):
+def build(data_dir, runs, lines_of=lambda number: RUN_LINES, labels_of=lambda number: {"repo": "invoice"}):
     """Finished runs named old0, old1 and so on. Their records are interleaved, as a fleet's are."""
     with (
         closing(disk.lock(data_dir)),
@@ -28,12 +28,12 @@ def build(data_dir, runs):
         journal, machine = store.journal, store.recover(None)
         journal.repair(units.now())
         for first in range(0, runs, RUNS_AT_ONCE):
-            ids = [f"old{number}" for number in range(first, min(first + RUNS_AT_ONCE, runs))]
-            for id in ids:
-                machine.apply(commands.Open(units.now(), id, "s", "local", {"repo": "invoice"}))
-            for start in range(0, len(RUN_LINES), LINES_A_TURN):
-                for id in ids:
-                    lines = RUN_LINES[start : start + LINES_A_TURN]
+            numbers = range(first, min(first + RUNS_AT_ONCE, runs))
+            for number in numbers:
+                machine.apply(commands.Open(units.now(), f"old{number}", "s", "local", labels_of(number)))
+            for start in range(0, len(lines_of(first)), LINES_A_TURN):
+                for number in numbers:
+                    id, lines = f"old{number}", lines_of(number)[start : start + LINES_A_TURN]
                     machine.apply(commands.Publish(units.now(), id, "s", lines, "local"))
                 journal.append(Draft(machine.take_effects().records))
             rows = Rows.of(machine.entities.take_changes())

@@ -127,10 +127,22 @@ class ApprovalView(Struct, kw_only=True):
     answers: list[list[str]] | None = None
 
 
-class RunPage(Struct):
+class RunTotals(Struct):
+    runs: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: float = 0.0
+    # Runs whose cost is an estimate, whose figures are lower bounds, and whose tokens are missing from `usd`.
+    estimated_runs: int = 0
+    partial_runs: int = 0
+    unpriced_runs: int = 0
+
+
+class RunPage(Struct, omit_defaults=True):
     head: int
     runs: list[RunView]
     cursor: str | None
+    totals: RunTotals | None = None
 
 
 class ApprovalPage(Struct):

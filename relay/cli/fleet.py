@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from itertools import islice
+from typing import Any
 
 import click
 from rich.table import Column, Table
@@ -12,12 +13,13 @@ from relay import wire
 from relay.cli import terminal
 from relay.cli.connecting import connects
 from relay.cli.options import check_run, check_text, json_option, label_option, number_argument, run_argument
-from relay.client import api
+from relay.cli.period import since_option
+from relay.client import api, transport
 from relay.client.address import Address
 from relay.client.errors import RelayError
 from relay.display.arguments import lay_out_edit
 from relay.text import one_line
-from relay.views import RunView
+from relay.views import RunPage, RunView
 
 RUNS_SHOWN = 50
 BUDGET_REMARKS = {"exceeded": "over budget", "unmetered": "unmetered"}
@@ -34,28 +36,37 @@ _note = click.option("--note", default="", callback=check_text, help="For the ag
     flag_value="any",
     help="Only runs that wait for a person, and what each waits for.",
 )
+@click.option("--failed", is_flag=True, default=None, help="Only runs that failed.")
+@click.option("--cancelled", is_flag=True, default=None, help="Only runs that were cancelled.")
 @label_option("Only runs with this label. May be repeated.")
+@click.option(
+    "--search", metavar="WORDS", default="", callback=check_text, help="In ids, labels, prompts and outcomes."
+)
+@since_option
+@click.option("--sort", type=click.Choice(["usd", "tokens", "last_at", "attention"]), help="Greatest first.")
+@click.option("--totals", is_flag=True, help="Print only what all the matching runs add up to.")
 @click.option("--limit", type=click.IntRange(1), help=f"Default: {RUNS_SHOWN}, or all with --json.")
 @json_option
 @connects("view")
-def runs(
-    address: Address,
-    state: str | None,
-    needs: str | None,
-    labels: dict[str, str],
-    limit: int | None,
-    as_json: bool,
-) -> None:
-    """List runs, newest first."""
-    found = api.runs(address, state=state, labels=labels, needs=needs)
+def runs(address: Address, totals: bool, limit: int | None, as_json: bool, **filters: Any) -> None:
+    """List runs, newest first.
+
+    \b
+    relay runs --failed --since yesterday
+    relay runs --search "fix invoices" --sort usd
+    """
+    if totals:
+        _print_totals(address, api.run_filters(**filters), as_json)
+        return
+    found = api.runs(address, **filters)
     if as_json:
         terminal.write(wire.encode(list(islice(found, limit))))
         return
     shown = list(islice(found, limit or RUNS_SHOWN))
     if not shown:
-        terminal.status("no run needs a person" if needs == "any" else "no runs")
+        terminal.status("no run needs a person" if filters["needs"] == "any" else "no runs")
         return
-    terminal.console().print(_tabulate_needs(shown) if needs else _tabulate(shown))
+    terminal.console().print(_tabulate_needs(shown) if filters["needs"] else _tabulate(shown))
     if next(found, None):
         terminal.status("there are more: pass a higher --limit")
 
@@ -76,6 +87,20 @@ def _tabulate_needs(runs: list[RunView]) -> Table:
             Text(last, no_wrap=True, overflow="ellipsis"),
         )
     return table
+
+
+def _print_totals(address: Address, filters: dict[str, str], as_json: bool) -> None:
+    totals = transport.get(address, "/v1/runs", filters | {"totals": "1", "limit": "1"}, RunPage).totals
+    if totals is None:
+        raise click.ClickException("this relay is too old to add up runs: use relay usage")
+    if as_json:
+        terminal.write(wire.encode(totals))
+        return
+    click.echo(
+        f"runs: {totals.runs:,}, tokens in: {totals.input_tokens:,}, out: {totals.output_tokens:,}, "
+        f"USD: {'~' * bool(totals.estimated_runs)}{totals.usd:,.2f}"
+    )
+    terminal.explain_figures(totals.unpriced_runs, totals.partial_runs)
 
 
 def _tabulate(runs: list[RunView]) -> Table:

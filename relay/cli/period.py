@@ -56,10 +56,14 @@ def parse_moment(text: str, now: float, end_of_day: bool = False) -> str:
     raise ValueError(f"{text!r} is not a time such as {EXAMPLES}")
 
 
+def since_option(command: Command) -> Command:
+    return click.option("--since", metavar="TIME", callback=_parse, help=f"Such as {EXAMPLES}.")(command)
+
+
 def period_options(command: Command) -> Command:
     """Add --since and --until to a command, which gets a `period`."""
 
-    @click.option("--since", metavar="TIME", callback=_parse, help=f"Such as {EXAMPLES}.")
+    @since_option
     @click.option("--until", metavar="TIME", callback=_parse, help="Likewise. A day alone is included whole.")
     @wraps(command)
     def with_period(since: str | None, until: str | None, **arguments: Any) -> Any:

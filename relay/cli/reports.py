@@ -16,10 +16,10 @@ from relay.cli import joining, past, terminal
 from relay.cli.connecting import connects
 from relay.cli.options import check_run, check_text, json_option, label_option
 from relay.cli.period import Period, period_options
-from relay.cli.searching import Search
 from relay.cli.totals import Group, Totals, add_up
 from relay.client.address import Address
 from relay.display.outcomes import in_short
+from relay.search import Search
 from relay.text import one_line
 from relay.units import spell_duration
 from relay.views import ApprovalView
@@ -196,10 +196,7 @@ def usage(
         terminal.console().print(_tabulate(by, groups, everything))
         if count := everything.unmetered_runs:
             terminal.status(f"runs that report no usage, so that no budget applies: {count:,}")
-        if count := everything.unpriced_runs:
-            terminal.status(f"runs whose tokens have no price, and are not in USD: {count:,}")
-        if count := everything.partial_runs:
-            terminal.status(f"runs whose figures are lower bounds: {count:,}")
+        terminal.explain_figures(everything.unpriced_runs, everything.partial_runs)
 
 
 def _write_csv(by: list[str], groups: dict[Group, Totals]) -> None:

@@ -88,6 +88,13 @@ def _row(record: wire.Record, clock: str, name: str, text: str, colour: str | No
     return f"{place} {click.style(record.run, bold=True)} {click.style(f'{name:<19} {text}', fg=colour)}"
 
 
+def explain_figures(unpriced_runs: int, partial_runs: int) -> None:
+    if unpriced_runs:
+        status(f"runs whose tokens have no price, and are not in USD: {unpriced_runs:,}")
+    if partial_runs:
+        status(f"runs whose figures are lower bounds: {partial_runs:,}")
+
+
 def spell_gap(gap: wire.Gap) -> str:
     return f"records {gap.first} to {gap.last} are gone: removed by retention, or damaged"
 

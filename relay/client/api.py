@@ -24,13 +24,30 @@ def runs(
     state: str | None = None,
     labels: Mapping[str, str] | None = None,
     needs: str | None = None,
+    search: str | None = None,
+    failed: bool | None = None,
+    cancelled: bool | None = None,
+    since: str | None = None,
+    sort: str | None = None,
 ) -> Iterator[RunView]:
-    """Newest first, fetched page by page as they are needed."""
-    query = _query(state=state, needs=needs) | {
-        f"label.{key}": value for key, value in (labels or {}).items()
-    }
+    """Newest first, or with the greatest `sort` first, fetched page by page as they are needed."""
+    query = run_filters(
+        labels,
+        state=state,
+        needs=needs,
+        search=search,
+        failed=failed,
+        cancelled=cancelled,
+        since=since,
+        sort=sort,
+    )
     for page in pages(Address.parse(url), "/v1/runs", query, RunPage):
         yield from page.runs
+
+
+def run_filters(labels: Mapping[str, str] | None, **values: str | bool | None) -> dict[str, str]:
+    given = {name: str(int(value)) if isinstance(value, bool) else value for name, value in values.items()}
+    return _query(**given) | {f"label.{key}": value for key, value in (labels or {}).items()}
 
 
 def approvals(

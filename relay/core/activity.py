@@ -6,6 +6,7 @@ from relay.text import SUMMARY_CHARS_MAX
 
 SAID_CHARS_MAX = 2000
 SUBAGENTS_MAX = 100
+PROMPTS_MAX = 20
 # One more than is shown, so that a cut can be seen.
 WORDS = slice(SUMMARY_CHARS_MAX + 1)
 
@@ -14,6 +15,7 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
     match fact:
         case facts.Prompted():
             run.goal, run.prompted, run.turn_failed = run.goal or fact.text[WORDS], True, False
+            keep_prompt(run, fact.text)
             lift_cancel(run)
             resume(run)
         case facts.Said():
@@ -37,6 +39,12 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
                 run.stays = fact.stays
             if fact.reads_messages is not None:
                 run.reads_messages = fact.reads_messages[WORDS]
+
+
+def keep_prompt(run: Run, text: str) -> None:
+    """Keep a prompt that is not the goal, so that a search finds it."""
+    if text and text[WORDS] != run.goal and text[WORDS] not in run.prompts:
+        run.prompts = [*run.prompts, text[WORDS]][-PROMPTS_MAX:]
 
 
 def stop_subagent(run: Run, name: str, seq: int, at: str) -> None:

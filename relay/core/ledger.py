@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from relay import wire
-from relay.core import activity, calls, messages, totals
+from relay.core import activity, calls, messages, spending, totals
 from relay.core.activity import WORDS
 from relay.core.approvals import Approvals
 from relay.core.effects import Effects, Outgoing
@@ -142,6 +142,8 @@ class Ledger:
                 known = tuple(fact for fact in known if not isinstance(fact, facts.Spent | facts.Counted))
         elif run.ended_at is not None and _starts_again(event, known):
             run.ended_at, run.ended_seq, run.outcome, run.failed = None, 0, None, False
+        if known and at[spending.HOUR] != run.hour:
+            spending.begin_hour(run, at)
         for fact in known:
             # Commonest first, and by `is`: a `match` on classes costs several times as much.
             if type(fact) is facts.Spent:
@@ -160,7 +162,8 @@ class Ledger:
                 self._approvals(run, seq, at).settle(stream, event.dialect, fact)
             elif type(fact) is facts.Started:
                 run.started_by = max(run.started_by, stream.number)
-                run.goal = fact.goal[WORDS] or run.goal
+                earlier, run.goal = run.goal, fact.goal[WORDS] or run.goal
+                activity.keep_prompt(run, earlier)
                 if fact.goal:
                     activity.resume(run)
             elif type(fact) is facts.Ended:

@@ -130,6 +130,14 @@ class RunMessage(Struct, omit_defaults=True):
         return MessageState.UNCONFIRMED if late else self.state
 
 
+class HourMark(Struct, array_like=True):
+    """What a run had used, by its harness's word, when that hour began."""
+
+    hour: str
+    tokens: int
+    usd: float
+
+
 class Run(Struct, omit_defaults=True):
     """`number` is the seq of its first record."""
 
@@ -142,6 +150,8 @@ class Run(Struct, omit_defaults=True):
     labels: dict[str, str] = {}
     dialect: str = ""
     goal: str = ""
+    # The start of each of its latest other prompts, for searches.
+    prompts: list[str] = []
     doing: str = ""
     last_said: str = ""
     # It has done nothing else since, so more words may belong to those.
@@ -187,6 +197,9 @@ class Run(Struct, omit_defaults=True):
     usage_partial: bool = False
     # Whether any of `usage` was reported live.
     usage_live: bool = False
+    # The hour of its latest event, and a mark for that and each earlier one in which it used something.
+    hour: str = ""
+    hours: list[HourMark] = []
     meters: dict[str, Meter] = {}
     # The last total of each key that reports totals, oldest first.
     counters: dict[str, Usage] = {}

@@ -13,7 +13,9 @@ import msgspec
 from msgspec import Struct
 
 from relay.core.model import Approval, Entity, Run, Stream
+from relay.core.prices import Price
 from relay.dialects.facts import Asked
+from relay.journal import listing
 from relay.journal.disk import FILE_MODE
 from relay.journal.tables import TABLES, Rows
 
@@ -31,12 +33,14 @@ _SCHEMA = f"""
 BEGIN;
 CREATE TABLE bookmark (only INTEGER PRIMARY KEY, body TEXT);
 {"".join(table.schema for table in TABLES)}
+{listing.SCHEMA}
 CREATE TABLE spans (run TEXT, last INT, body TEXT, PRIMARY KEY (run, last)) WITHOUT ROWID;
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
 _TRIM = (
     *(f"DELETE FROM {table.name} WHERE {table.forgotten}" for table in TABLES),
+    *listing.TRIM,
     "DELETE FROM spans WHERE last < :first",
 )
 
@@ -68,6 +72,9 @@ class Index:
     def __init__(self, path: Path, log_bytes: int = LOG_BYTES_MAX) -> None:
         self.path = path
         self._log_bytes = log_bytes
+        # What runs are priced by as they end, and whether all that ended before were too.
+        self.prices: Sequence[Price] = ()
+        self.repriced = False
         os.close(os.open(path, os.O_CREAT | os.O_RDONLY, FILE_MODE))
         self._writer = self._connect()
         try:
@@ -120,20 +127,16 @@ class Index:
             _decode(body, Run) for (body,) in self._lookups.execute("SELECT body FROM runs WHERE NOT ended")
         ]
 
-    def ended_runs(self, before: tuple[str, int], containing: Sequence[str], limit: int) -> list[Run]:
-        """Newest first. `containing` is a coarse filter: text in the run's JSON, in any ASCII case."""
-        where = "ended AND (started_at, number) < (?, ?)" + " AND instr(lower(body), lower(?))" * len(
-            containing
-        )
-        query = f"SELECT body FROM runs WHERE {where} ORDER BY started_at DESC, number DESC LIMIT ?"
-        return _decode(self._list(query, (*before, *containing, limit)), list[Run])
+    def select(self, statement: listing.Statement, shape: type[Row]) -> list[Row]:
+        return _decode(self._list(*statement), list[shape])  # type: ignore[valid-type]
 
     def runs_ended_since(self, instant: str, limit: int) -> list[Run]:
         """Newest first, without imports."""
-        query = """SELECT body FROM runs
-            WHERE ended AND json_extract(body, '$.ended_at') >= ? AND json_extract(body, '$.live')
-            ORDER BY started_at DESC, number DESC LIMIT ?"""
-        return _decode(self._list(query, (instant, limit)), list[Run])
+        query = """SELECT body FROM listing CROSS JOIN runs USING (id, number)
+            WHERE active_at >= :since AND ended
+                AND json_extract(body, '$.ended_at') >= :since AND json_extract(body, '$.live')
+            ORDER BY number DESC LIMIT :limit"""
+        return _decode(self._list(query, {"since": instant, "limit": limit}), list[Run])
 
     def closed_approvals(
         self, before: int, run: str | None, state: str | None, grants: bool, limit: int
@@ -173,11 +176,25 @@ class Index:
             for table, its_rows in rows.by_table.items():
                 self._insert(table, its_rows)
             self._insert_spans(rows.spans)
+            if rows.ended_runs:
+                self._insert_listing(_decode(f"[{','.join(rows.ended_runs)}]", list[Run]))
             self._insert("bookmark", [(1, msgspec.json.encode(bookmark).decode())])
             if bookmark.horizon > self.bookmark.horizon:
                 for statement in _TRIM:
                     self._writer.execute(statement, {"first": bookmark.horizon})
         self.bookmark = bookmark
+
+    def reprice(self, prices: Sequence[Price], after: int) -> int | None:
+        """One step of bringing ended runs to these prices. Returns the next step's `after`, if any."""
+        self.prices, self.repriced = prices, False
+        runs = self.select(listing.priced_otherwise(prices, after, ROWS_IN_A_STATEMENT), Run)
+        if not runs:
+            self.repriced = True
+            return None
+        with self._writer:
+            self._writer.execute("BEGIN IMMEDIATE")
+            self._insert_listing(runs)
+        return max(run.number for run in runs)
 
     def copy_spans(self, other: Path) -> None:
         self._writer.execute("ATTACH ? AS other", (str(other),))
@@ -218,6 +235,10 @@ class Index:
             self._writer.execute(
                 f"INSERT OR REPLACE INTO {table} VALUES {places}", [*chain.from_iterable(some)]
             )
+
+    def _insert_listing(self, runs: list[Run]) -> None:
+        for table, rows in listing.rows_of(runs, self.prices).items():
+            self._insert(table, rows)
 
     def _insert_spans(self, spans: dict[str, list[int]]) -> None:
         rows = [(run, seqs[-1], msgspec.json.encode(seqs).decode()) for run, seqs in spans.items()]

@@ -38,7 +38,6 @@ TABLES = (
         schema="""
             CREATE TABLE runs (
                 id TEXT PRIMARY KEY, number INT, started_at TEXT, ended INT, last_seq INT, body TEXT);
-            CREATE INDEX runs_by_start ON runs (started_at, number);
             CREATE INDEX runs_not_ended ON runs (id) WHERE NOT ended;""",
         columns=attrgetter("id", "number", "started_at", "ended", "last_seq"),
         paged_by=("rowid",),
@@ -77,13 +76,18 @@ class Rows(Struct):
 
     by_table: dict[str, list[tuple[object, ...]]] = {}
     spans: dict[str, list[int]] = {}
+    # The JSON of those runs that have ended, for `relay.journal.listing`.
+    ended_runs: list[str] = []
 
     @classmethod
     def of(cls, changes: Changes) -> "Rows":
         rows = cls({table.name: [] for table in TABLES}, changes.spans)
         for entity in changes.entities:
             table = _BY_SHAPE[type(entity)]
-            rows.by_table[table.name].append((*table.columns(entity), msgspec.json.encode(entity).decode()))
+            body = msgspec.json.encode(entity).decode()
+            rows.by_table[table.name].append((*table.columns(entity), body))
+            if isinstance(entity, Run) and entity.ended:
+                rows.ended_runs.append(body)
         return rows
 
     @classmethod

@@ -1,7 +1,6 @@
 """Runs and approvals as callers see them: their state, with what the policy adds."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -15,14 +14,13 @@ from relay.dialects.facts import Asked
 from relay.server.policy import Policy
 from relay.server.settings import Settings
 from relay.server.state.needs import needs_of, state_of
-from relay.server.state.queries import Queries, RunKey
+from relay.server.state.queries import Queries
 from relay.text import one_line
 from relay.views import (
     ApprovalPage,
     ApprovalView,
     DecisionView,
     MessageView,
-    RunPage,
     RunView,
     SettlementView,
 )
@@ -32,26 +30,6 @@ PAGE_BYTES = 16 << 20
 
 # A view, with the call as state holds it.
 Listed = tuple[ApprovalView, Asked]
-
-
-@dataclass
-class RunQuery:
-    state: str | None = None
-    labels: dict[str, str] = field(default_factory=dict)
-    # Looked for in the id, the goal and the labels, in any case.
-    search: str = ""
-    # What a run needs, or `any`.
-    needs: str | None = None
-
-    def matches(self, run: Run) -> bool:
-        if not self.labels.items() <= run.labels.items():
-            return False
-        texts = (run.id, run.goal, *run.labels.values()) if self.search else ("",)
-        return any(self.search.lower() in text.lower() for text in texts)
-
-    def needles(self) -> list[str]:
-        texts = [*self.labels.values(), *([self.search] if self.search.isascii() else [])]
-        return [msgspec.json.encode(text).decode()[1:-1] for text in texts if text]
 
 
 class Catalog:
@@ -177,19 +155,6 @@ class Catalog:
             for (view, _), call in zip(listed, calls, strict=True)
         ]
 
-    async def runs(self, query: RunQuery, before: RunKey, limit: int) -> RunPage:
-        def wanted(run: Run) -> bool:
-            if query.needs and (not (needs := self.needs(run)[0]) or query.needs not in ("any", needs)):
-                return False
-            return query.matches(run) and (query.state is None or query.state == self.state_of(run))
-
-        needles = query.needles() if query.state in (None, "ended") and not query.needs else None
-        head, found = await self._queries.runs(wanted, self.view_run, before, limit, needles)
-        keys = sorted(found, reverse=True)
-        count = _fitting(_weigh_labels(found[key].labels) for key in keys[:limit])
-        cursor = "{}_{}".format(*keys[count - 1]) if len(keys) > count else None
-        return RunPage(head, [found[key] for key in keys[:count]], cursor)
-
     async def approvals(
         self,
         state: str | None,
@@ -222,7 +187,7 @@ class Catalog:
             questions,
         )
         listed = [found[number] for number in sorted(found, reverse=True)]
-        count = _fitting(call.stored_bytes + _weigh_labels(view.labels) for view, call in listed[:limit])
+        count = fitting(call.stored_bytes + weigh_labels(view.labels) for view, call in listed[:limit])
         return head, listed[:count], str(listed[count - 1][0].approval) if len(listed) > count else None
 
 
@@ -235,9 +200,9 @@ def _view_message(message: RunMessage, now: str) -> MessageView:
     return replace(view, text=one_line(message.text), state=message.state_at(now).value)
 
 
-def _weigh_labels(labels: dict[str, str]) -> int:
+def weigh_labels(labels: dict[str, str]) -> int:
     return sum(map(len, labels)) + sum(map(len, labels.values()))
 
 
-def _fitting(sizes: Iterable[int]) -> int:
+def fitting(sizes: Iterable[int]) -> int:
     return max(1, sum(total <= PAGE_BYTES for total in accumulate(sizes)))

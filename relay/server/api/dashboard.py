@@ -1,11 +1,13 @@
 """The routes of the page."""
 
 from http import HTTPStatus
+from typing import get_args
 
 from websockets.http11 import Response
 
 from relay import wire
-from relay.server.api.lists import find_approval, find_run
+from relay.core.listing import Grouping
+from relay.server.api.lists import find_approval, find_run, run_query
 from relay.server.api.request import Request
 from relay.server.dashboard import cards, files, timeline
 from relay.server.net.request import Refusal, json_response
@@ -30,6 +32,15 @@ async def history(request: Request) -> Response:
     run, search = request.query.get("run"), request.query.get("search", "")
     before = request.number("cursor", wire.SEQ_MAX)
     return json_response(await cards.history(request.catalog, show, run, search, before))
+
+
+async def labels(request: Request) -> Response:
+    return json_response(await request.run_lists.labels(run_query(request)))
+
+
+async def spending(request: Request) -> Response:
+    by: Grouping = request.choice("by", get_args(Grouping)) or "project"
+    return json_response(await request.run_lists.spending(run_query(request), by))
 
 
 async def run_timeline(request: Request) -> Response:

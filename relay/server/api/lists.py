@@ -1,16 +1,18 @@
 """The HTTP routes for runs and approvals."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import wraps
 from http import HTTPStatus
+from typing import get_args
 
 from websockets.http11 import Response
 
 from relay import wire
+from relay.core.listing import RunKey, RunQuery, Sort
+from relay.search import terms_of
 from relay.server.api.request import Request
-from relay.server.catalog import RunQuery
 from relay.server.net.request import Refusal, json_response
-from relay.server.state.queries import NEWEST
 from relay.views import ApprovalView, RunView
 
 PAGE_DEFAULT = 100
@@ -37,16 +39,33 @@ def _up_to_date(handler: Handler) -> Handler:
 
 @_up_to_date
 async def list_runs(request: Request) -> Response:
-    before = NEWEST
-    if cursor := request.query.get("cursor"):
-        started_at, _, number = cursor.partition("_")
-        if not (number.isascii() and number.isdigit() and len(number) < 19):
-            raise Refusal(HTTPStatus.BAD_REQUEST, "cursor must be one that an earlier page gave")
-        before = (started_at, int(number))
-    if (needs := request.query.get("needs")) not in (None, *NEEDS):
-        raise Refusal(HTTPStatus.BAD_REQUEST, f"needs must be one of {', '.join(NEEDS)}")
-    query = RunQuery(request.query.get("state"), request.labels(), request.query.get("search", ""), needs)
-    return json_response(await request.catalog.runs(query, before, _limit(request)))
+    query = run_query(request)
+    before = _run_key(request.query.get("cursor", ""), query.sort)
+    return json_response(await request.run_lists.page(query, before, _limit(request), request.flag("totals")))
+
+
+def run_query(request: Request) -> RunQuery:
+    failed, cancelled = (request.flag(n) if n in request.query else None for n in ("failed", "cancelled"))
+    return RunQuery(
+        state=request.query.get("state"),
+        needs=request.choice("needs", NEEDS),
+        labels=request.labels(),
+        terms=terms_of(request.query.get("search", "")),
+        failed=failed,
+        cancelled=cancelled,
+        since=request.instant("since"),
+        sort=request.choice("sort", get_args(Sort)) or "started_at",
+    )
+
+
+def _run_key(cursor: str, sort: Sort) -> RunKey | None:
+    if not cursor:
+        return None
+    value, _, number = cursor.partition("_")
+    with suppress(ValueError):
+        if number.isascii() and number.isdigit() and len(number) < 19:
+            return float(value) if sort in ("usd", "tokens") else value, int(number)
+    raise Refusal(HTTPStatus.BAD_REQUEST, "cursor must be one that an earlier page gave")
 
 
 @_up_to_date

@@ -6,6 +6,7 @@ from relay.server.auth.access import Caller
 from relay.server.catalog import Catalog
 from relay.server.net.connection import SMALL_FRAME_BYTES_MAX, Connection
 from relay.server.net.request import HttpRequest
+from relay.server.run_lists import RunLists
 from relay.server.services import Services
 from relay.server.state.queries import Queries
 
@@ -22,6 +23,7 @@ class Request(HttpRequest):
         # A handler has no other way to read, so it cannot show a caller more than is theirs.
         self.queries = Queries(self.services.hub, caller.owners)
         self.catalog = Catalog(self.queries, self.services.policy, self.services.settings)
+        self.run_lists = RunLists(self.queries, self.catalog, self.services.policy)
 
     def upgrade(self, frame_bytes_max: int = SMALL_FRAME_BYTES_MAX) -> bool:
         return self.connection.upgrade(self.raw, self.caller.subprotocol, frame_bytes_max)

@@ -1,12 +1,18 @@
 """An HTTP request with its parameters, and the refusals that it may meet."""
 
+import re
+from collections.abc import Collection
 from http import HTTPStatus
+from typing import TypeVar
 from urllib.parse import parse_qsl, unquote
 
 from websockets import http11
 
 from relay import wire
 from relay.server.net.connection import Connection, respond
+from relay.units import to_instant, to_seconds
+
+Choice = TypeVar("Choice", bound=str)
 
 
 class Refusal(Exception):
@@ -37,6 +43,25 @@ class HttpRequest:
         if text not in ("1", "true", "0", "false"):
             raise Refusal(HTTPStatus.BAD_REQUEST, f"{name} must be 1 or 0")
         return text in ("1", "true")
+
+    def choice(self, name: str, choices: Collection[Choice]) -> Choice | None:
+        if (text := self.query.get(name)) is None:
+            return None
+        for choice in choices:
+            if choice == text:
+                return choice
+        raise Refusal(HTTPStatus.BAD_REQUEST, f"{name} must be one of {', '.join(filter(None, choices))}")
+
+    def instant(self, name: str) -> str:
+        """As records hold it, or empty if it was not given."""
+        # The `+` of a zone arrives as a space where the caller did not escape it.
+        text = re.sub(r"(:[\d.]+) (?=\d\d:?\d\d$)", r"\1+", self.query.get(name, ""))
+        try:
+            return text and to_instant(to_seconds(text))
+        except (ValueError, OverflowError, OSError):
+            raise Refusal(
+                HTTPStatus.BAD_REQUEST, f"{name} must be a time such as 2026-12-24T22:00Z"
+            ) from None
 
     def labels(self) -> dict[str, str]:
         return {key[len("label.") :]: value for key, value in self.query.items() if key.startswith("label.")}

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
 
 from prometheus_client import Metric
@@ -10,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from relay.core import budgets
 from relay.core.matching import listed
 from relay.core.model import Approval, Run
-from relay.core.prices import Cost
+from relay.core.prices import Cost, Price
 from relay.core.usage import Consumption
 from relay.dialects.facts import Asked
 from relay.server.auth.keyring import Keyring
@@ -69,6 +70,10 @@ class Policy:
         """The rule that would deny this call in that request's place."""
         ruling = self._enforcer.judge(approval, call)
         return ruling.rule if ruling.action == "deny" else None
+
+    @property
+    def prices(self) -> Sequence[Price]:
+        return self._accounts.prices
 
     def cost(self, run: Run, used: Consumption | None = None) -> Cost:
         return self._accounts.cost(run, used)

@@ -11,10 +11,14 @@ from typing import NamedTuple, TypeVar
 from relay import wire
 from relay.core import calls, commands, messages
 from relay.core.entities import Entities
+from relay.core.listing import RunQuery
 from relay.core.matching import fits
 from relay.core.model import Approval, ApprovalState, Run
+from relay.core.prices import Price
 from relay.dialects.facts import Asked
+from relay.journal.listing import Reach
 from relay.server.state import record_search
+from relay.server.state.ended_runs import EndedRuns
 from relay.server.state.hub import Hub, Unavailable
 from relay.server.state.presence import Publisher
 from relay.server.state.record_search import Filter, Found
@@ -22,10 +26,7 @@ from relay.units import to_seconds
 
 Result = TypeVar("Result")
 Row = TypeVar("Row")
-RunKey = tuple[str, int]
-Key = TypeVar("Key", int, RunKey)
 
-NEWEST: RunKey = ("9", wire.SEQ_MAX)
 ENDED_RUNS_MAX = 10_000
 
 
@@ -34,10 +35,6 @@ class DiskUsage(NamedTuple):
     journal_bytes: int
     free_bytes: int
     total_bytes: int
-
-
-def key_of(run: Run) -> RunKey:
-    return run.started_at, run.number
 
 
 class Queries:
@@ -95,6 +92,10 @@ class Queries:
     def live_runs(self) -> Iterator[Run]:
         return (run for run in self._entities.runs.values() if not run.ended and self._has_run(run))
 
+    def held_runs(self) -> Iterator[Run]:
+        """Those that are live, and those that have ended too lately for the index."""
+        return filter(self._has_run, self._entities.runs.values())
+
     def open_approvals(self, state: ApprovalState | None = None) -> list[Approval]:
         held = self._entities.approvals.values()
         return [a for a in held if a.open and state in (None, a.state) and self._has_approval(a)]
@@ -145,39 +146,24 @@ class Queries:
     def place(self, run: str, stream: str) -> commands.Place:
         return self._hub.machine.place(run, stream)
 
-    async def runs(
-        self,
-        wanted: Callable[[Run], bool],
-        view: Callable[[Run], Row],
-        before: RunKey,
-        limit: int,
-        ended_containing: Sequence[str] | None,
-    ) -> tuple[int, dict[RunKey, Row]]:
-        """The durable head, and the views of the newest wanted runs: more than `limit` if there are more.
+    async def with_ended_runs(
+        self, look: Callable[[], Result], query: RunQuery, prices: Sequence[Price]
+    ) -> tuple[Result, EndedRuns]:
+        """What `look` durably saw of `held_runs`, and all the runs that were not among those."""
 
-        Ended runs are looked for in the index by texts that their JSON must hold, or with None not at all.
-        """
+        def look_and_reach() -> tuple[Result, Reach]:
+            held = [run.number for run in self._entities.runs.values()]
+            return look(), Reach(self._entities.horizon, held, self.owners)
+
         store = self._hub.store
-
-        def listed(run: Run) -> bool:
-            return key_of(run) < before and self._has_run(run) and wanted(run)
-
-        def look() -> tuple[int, set[str], dict[RunKey, Row]]:
-            held = self._entities.runs
-            newest = sorted(filter(listed, held.values()), key=key_of)[-limit - 1 :]
-            return self.applied, set(held), {key_of(run): view(run) for run in newest}
-
-        head, in_memory, found = await self.durably(look)
-        if ended_containing is not None:
-            archived = await self._page_through(
-                lambda key: store.index.ended_runs(key, ended_containing, limit + 1),
-                lambda run: run.id not in in_memory and listed(run),
-                key_of,
-                before,
-                limit,
-            )
-            found |= {key_of(run): view(run) for run in archived}
-        return head, found
+        seen, reach = await self.durably(look_and_reach)
+        if query.may_have_ended and not (store.index.repriced and store.index.prices == prices):
+            after: int | None = 0
+            while after is not None:
+                after = await store.offload("index", store.index.reprice, prices, after)
+        ended = EndedRuns(self._hub, query, reach)
+        await ended.narrow()
+        return seen, ended
 
     async def approvals(
         self,
@@ -210,7 +196,6 @@ class Queries:
             archived = await self._page_through(
                 lambda number: store.index.closed_approvals(number, run, state, grants, limit + 1),
                 lambda approval: approval.number not in in_memory and listed(approval),
-                lambda approval: approval.number,
                 before,
                 limit,
             )
@@ -277,14 +262,13 @@ class Queries:
 
     async def _page_through(
         self,
-        page: Callable[[Key], list[Row]],
-        wanted: Callable[[Row], bool],
-        key: Callable[[Row], Key],
-        before: Key,
+        page: Callable[[int], list[Approval]],
+        wanted: Callable[[Approval], bool],
+        before: int,
         limit: int,
-    ) -> list[Row]:
+    ) -> list[Approval]:
         """Read the index until more than `limit` rows are wanted, or it has no more."""
-        found: list[Row] = []
+        found: list[Approval] = []
         while len(found) <= limit:
             rows = await self._hub.store.offload("read", page, before)
             if not self.loaded:
@@ -292,5 +276,5 @@ class Queries:
             found += filter(wanted, rows)
             if len(rows) <= limit:
                 break
-            before = min(map(key, rows))
+            before = min(approval.number for approval in rows)
         return found

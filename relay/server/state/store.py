@@ -13,6 +13,7 @@ from typing import BinaryIO, Literal, TypeGuard, TypeVar
 import msgspec
 
 from relay.core.machine import Machine
+from relay.core.matching import listed
 from relay.core.model import Approval
 from relay.journal import checkpoint, conversion, index, recovery, retention, segments
 from relay.journal.calls import Calls
@@ -58,6 +59,7 @@ class Store:
         self._log_bytes = min(max(size // 8, 64 << 10), index.LOG_BYTES_MAX)
         self._index_path = data_dir / index.NAME
         self._index_open = False
+        self._prices = listed(settings.price)
         # Keeps the index from being replaced under background work.
         self._steady = threading.Lock()
         self.stopping = threading.Event()
@@ -76,6 +78,7 @@ class Store:
                 if index.peek_version(self._index_path) == 1:
                     conversion.convert(self._index_path, self.calls, self._can_rebuild())
                 self.index = recovery.open_index(self._index_path, self.reader, self._log_bytes)
+                self.index.prices = self._prices
                 self._index_open = True
             return recovery.recover(self.journal, self.reader, self.index, self.stopping)
 

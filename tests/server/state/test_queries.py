@@ -4,8 +4,9 @@ import pytest
 
 from relay import units, wire
 from relay.core import commands
+from relay.core.listing import RunQuery
 from relay.server.state.hub import Unavailable
-from relay.server.state.queries import NEWEST, Queries, key_of
+from relay.server.state.queries import Queries
 from relay.server.state.record_search import Filter
 from tests.journal.test_rebuild import running_hub
 from tests.support import ROOT, ask, line
@@ -23,10 +24,11 @@ async def test_a_caller_who_is_limited_to_some_tokens_finds_no_trace_of_the_rest
         [foreign] = [a.number for a in everything.open_approvals() if a.run == "db-live"]
         assert (web.run("db-live"), web.run("db-over"), web.approval(foreign)) == (None, None, None)
         assert [run.id for run in web.live_runs()] == [a.run for a in web.open_approvals()] == ["web-1-live"]
-        _, runs = await web.runs(lambda run: True, lambda run: run, NEWEST, 10, [])
+        held, ended = await web.with_ended_runs(lambda: list(web.held_runs()), RunQuery(), [])
+        runs = held + await ended.page(None, 10)
         _, approvals = await web.approvals(lambda a: a.run, None, None, True, wire.SEQ_MAX, 10)
-        assert {run.id for run in runs.values()} == set(approvals.values()) == own
-        assert set(runs) == set(map(key_of, runs.values()))
+        assert {run.id for run in runs} == set(approvals.values()) == own
+        assert len(held) + (await ended.totals()).runs == len(runs) == 2
         assert {run.id for run in await web.runs_ended_since("2000")} == {"web-1-over"}
         pieces, _ = await web.records_after(Filter(), 0, hub.head)
         assert {wire.decode_record(one).run for one in b"".join(pieces).splitlines()} == own

@@ -1,0 +1,99 @@
+"""Which runs a list has, in what order, and what they add up to.
+
+This is for the runs in memory. `relay.journal.listing` does the same in SQL for those that have left it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from relay.core.model import Run
+from relay.core.prices import Cost
+from relay.search import fold, has_all
+from relay.views import RunTotals
+
+Sort = Literal["started_at", "last_at", "tokens", "usd", "attention"]
+Grouping = Literal["project", "harness", "model"]
+# What a run is sorted by, and then its number. The greatest comes first.
+RunKey = tuple[str | float, int]
+
+# An ended run has rank 0.
+_RANKS = {"running": 1, "lost": 2, "prompt": 3, "answer": 4, "decision": 4}
+
+
+@dataclass(frozen=True)
+class RunQuery:
+    state: str | None = None
+    # What a run needs, or `any`.
+    needs: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    terms: list[str] = field(default_factory=list)
+    failed: bool | None = None
+    cancelled: bool | None = None
+    # The instant from which on a run must have spoken or ended.
+    since: str = ""
+    sort: Sort = "started_at"
+
+    @property
+    def may_have_ended(self) -> bool:
+        return self.state in (None, "ended") and not self.needs
+
+    def matches(self, run: Run, state: str, needs: str | None) -> bool:
+        return (
+            self.state in (None, state)
+            and (self.needs is None or (needs is not None and self.needs in ("any", needs)))
+            and self.failed in (None, run.failed)
+            and self.cancelled in (None, was_cancelled(run))
+            and self.since <= active_at(run)
+            and self.labels.items() <= run.labels.items()
+            and (not self.terms or has_all(self.terms, searched_text(run)))
+        )
+
+    def key(self, run: Run, cost: Cost, standing: str = "ended") -> RunKey:
+        """`standing` is what the run needs, or else its state."""
+        value: str | float
+        match self.sort:
+            case "usd":
+                value = -1 if cost.usd is None else cost.usd
+            case "tokens":
+                value = float(run.usage.tokens)
+            case "attention":
+                value = f"{_RANKS.get(standing, 0)}{run.started_at}"
+            case _:
+                value = getattr(run, self.sort)
+        return value, run.number
+
+
+def was_cancelled(run: Run) -> bool:
+    return run.cancel is not None or run.outcome == "cancelled"
+
+
+def active_at(run: Run) -> str:
+    return max(run.last_at, run.ended_at or "")
+
+
+def searched_text(run: Run) -> str:
+    """No phrase reaches from one field into the next, since a folded one has no newline."""
+    labels = (f"{key}={value}" for key, value in run.labels.items())
+    texts = (run.id, *labels, run.goal, *run.prompts, run.outcome, run.model, run.doing)
+    return "\n".join(map(fold, filter(None, texts)))
+
+
+def group_of(run: Run, by: Grouping, model: str = "") -> str:
+    return {
+        "project": run.labels.get("project", ""),
+        "harness": run.labels.get("harness") or run.dialect.removesuffix("-log") or "relay",
+        "model": model,
+    }[by]
+
+
+def totals_of(run: Run, cost: Cost) -> RunTotals:
+    usage = run.usage
+    return RunTotals(
+        runs=1,
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        usd=cost.usd or 0,
+        estimated_runs=int(cost.estimated),
+        partial_runs=int(run.usage_partial or cost.partial),
+        unpriced_runs=int(cost.usd is None and usage.tokens > 0),
+    )

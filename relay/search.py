@@ -1,0 +1,100 @@
+"""Finds text as people search for it: in any case and spacing, and not in how JSON spells it."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from relay.text import one_line
+
+CONTEXT_CHARS = 40
+TERMS_MAX = 32
+# What the daemon adds to every record, which would match by accident.
+_ENVELOPE = frozenset({"at", "kind", "stream", "dialect"})
+# A phone's keyboard makes curly quotes.
+_TERM = re.compile(r'(?<!\S)["“„]([^"“”]*)(?:["“”]|$)|(\S+)')
+# JSON may write even a letter or a digit as an escape.
+_ESCAPED_ASCII = re.compile(rb"\\u00(?:3\d|[46][1-9a-f]|[57][\da])")
+
+
+def fold(text: str) -> str:
+    """The form in which texts are compared."""
+    return " ".join(text.lower().split())
+
+
+def terms_of(typed: str) -> list[str]:
+    """The syntax of every search box: words in any order, and phrases in quotes. All must be found."""
+    terms = (fold(phrase or word) for phrase, word in _TERM.findall(typed))
+    return list(dict.fromkeys(filter(None, terms)))[:TERMS_MAX]
+
+
+def has_all(terms: Iterable[str], folded: str) -> bool:
+    return all(term in folded for term in terms)
+
+
+class Search:
+    """Looks in records for any of several texts, or with `every` for all of them."""
+
+    def __init__(self, texts: Iterable[str], every: bool = False) -> None:
+        self.texts = list(texts)
+        self._enough = all if every else any
+        self._patterns = [re.compile(r"\s+".join(map(re.escape, text.split())), re.I) for text in self.texts]
+        # A record that holds a text has its runs of letters and digits, byte for byte. Longest first.
+        self._clues = [
+            sorted(re.findall(rb"[a-z0-9]+", text.encode().lower()), key=len, reverse=True) or [b'"']
+            for text in self.texts
+        ]
+        longest = [clues[0] for clues in self._clues]
+        self._leads = [max(longest, key=len)] if every else longest
+
+    def excerpt(self, text: str) -> str | None:
+        """The first match, with some of what surrounds it."""
+        matches = [pattern.search(text) for pattern in self._patterns]
+        if not self._enough(matches):
+            return None
+        found = next(filter(None, matches))
+        start = max(0, found.start() - CONTEXT_CHARS)
+        shown = one_line(text[start : found.end() + CONTEXT_CHARS].replace("\0", " "))
+        return f"{'…' * (start > 0)}{shown}{'…' * (found.end() + CONTEXT_CHARS < len(text))}"
+
+    def excerpt_of(self, line: bytes) -> str | None:
+        """Most lines are ruled out without being decoded."""
+        lowered = line.lower()
+        has_clues = self._enough(all(clue in lowered for clue in clues) for clues in self._clues)
+        if not (has_clues or _ESCAPED_ASCII.search(lowered)):
+            return None
+        # Numbers are not searched, and may be too long to convert.
+        fields = json.loads(line, parse_int=len, parse_float=len)
+        said = {name: value for name, value in fields.items() if name not in _ENVELOPE}
+        # The event first, since that is what a person wants to see. No phrase reaches across a NUL.
+        return self.excerpt("\0".join(texts_in([said.pop("event", None), said])))
+
+    def lines(self, data: bytes, also: bytes = b"") -> list[bytes]:
+        """The records in `data` that match, and those that hold the bytes `also`, in order."""
+        lowered = data.lower()
+        needles = [*self._leads, *[b"\\u00"] * bool(_ESCAPED_ASCII.search(lowered))]
+        likely = {span for needle in needles for span in _lines_with(lowered, needle)}
+        certain = set(_lines_with(data, also)) if also else set()
+        return [
+            data[start:end]
+            for start, end in sorted(likely | certain)
+            if (start, end) in certain or self.excerpt_of(data[start:end])
+        ]
+
+
+def _lines_with(data: bytes, needle: bytes) -> Iterator[tuple[int, int]]:
+    """Where each line that holds the needle starts and ends. Every line ends in a newline."""
+    end = 0
+    while (found := data.find(needle, end)) >= 0:
+        end = data.index(b"\n", found)
+        yield data.rfind(b"\n", 0, found) + 1, end
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Every string within. A list of strings reads as one, since it may be a command's words."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list) and all(isinstance(item, str) for item in value):
+        yield " ".join(value)
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
