@@ -15,7 +15,7 @@ from relay.server.settings import Settings, SettingsError
 RELOADED = frozenset(
     {
         *PolicySettings.__struct_fields__,
-        *("tls_cert", "tls_key", "log_level", "log_format", "ping_interval"),
+        *("tls_cert", "tls_key", "log_level", "log_format", "ping_interval", "message_timeout"),
         *("max_frame_size", "max_nesting", "max_labels", "max_pending"),
         *("max_pending_size", "max_pending_total", "max_pending_total_size"),
     }
