@@ -233,6 +233,22 @@ class Record(Struct, kw_only=True):
     run: str
 
 
+class Original(Struct, omit_defaults=True):
+    """What is kept of a line that `relay redact` changed, so that its stream and requests stay the same."""
+
+    # As the line, with its newline, counts in a welcome's `crc32` and `last`.
+    size: int
+    crc32: int
+    digest: str
+    # Of the calls that it asks for or settles.
+    ids: list[str] = []
+    # Whether the tool or the input of its call changed.
+    call: bool = False
+
+    def continue_crc32(self, before: int) -> int:
+        return crc32_combine(before, self.crc32, self.size)
+
+
 class EventRecord(Record, kw_only=True):
     kind: str = "event"
     history: bool = False
@@ -242,6 +258,7 @@ class EventRecord(Record, kw_only=True):
     type: str
     # Which rules its facts are read by. See `relay.core.ledger.READING`.
     reading: int = 1
+    redacted: Original | UnsetType = UNSET
     event: Raw
 
 
@@ -251,6 +268,7 @@ class RejectedRecord(Record, kw_only=True):
     stream: str
     pos: int
     reason: str
+    redacted: Original | UnsetType = UNSET
     line: str
 
 
@@ -278,6 +296,8 @@ class DecisionRecord(Record, kw_only=True):
     answers: list[list[str]] | UnsetType = UNSET
     input: dict[str, Any] | UnsetType = UNSET
     changed: list[str] | UnsetType = UNSET
+    # `relay redact` erased a part of what the person wrote into `input`.
+    redacted: bool | UnsetType = UNSET
     # The relay keeps this scope itself, and tells the agent `once`.
     kept: bool | UnsetType = UNSET
 
@@ -410,6 +430,12 @@ def line_digest(stored: bytes) -> str:
 
 STAND_IN_START = b'{"type":"relay.note","replaces":['
 _STAND_IN = re.compile(re.escape(STAND_IN_START) + rb"(\d{1,12}),(\d{1,10})\]")
+
+
+def counted_bytes(stored: bytes) -> int:
+    """How many bytes a line, with its newline, adds to what `stream_crc32` covers."""
+    replaced = _STAND_IN.match(stored)
+    return (int(replaced[1]) if replaced else len(stored)) + 1
 
 
 def stream_crc32(stored: list[bytes], before: int) -> int:

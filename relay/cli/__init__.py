@@ -25,6 +25,7 @@ MODULES = {
     "policy": ("rules", "notify"),
     "tokens": ("token", "login", "logout"),
     "journal": ("verify", "restored"),
+    "redact": ("redact",),
 }
 
 

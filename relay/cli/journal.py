@@ -15,6 +15,7 @@ from relay.journal import disk
 from relay.journal import verify as verifying
 from relay.journal.journal import Journal
 from relay.server.settings import default_data_dir
+from relay.text import one_line
 
 data_dir_option = click.option(
     "--data-dir",
@@ -27,13 +28,19 @@ data_dir_option = click.option(
 
 
 @contextmanager
-def _explained(data_dir: Path) -> Iterator[None]:
+def explained(data_dir: Path) -> Iterator[None]:
     try:
         yield
     except disk.JournalError as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:
         raise click.ClickException(f"cannot use {error.filename or data_dir}: {error.strerror}") from None
+
+
+def require_journal(data_dir: Path) -> None:
+    with explained(data_dir):
+        if not (data_dir / "journal").is_dir():
+            raise disk.JournalError(f"there is no journal in {data_dir}: pass the daemon's --data-dir")
 
 
 @click.command()
@@ -44,13 +51,17 @@ def _explained(data_dir: Path) -> Iterator[None]:
 @json_option
 def verify(data_dir: Path, chain: str | None, as_json: bool) -> None:
     """Check the journal, changing nothing. The daemon may be running."""
-    with _explained(data_dir):
+    with explained(data_dir):
         report = verifying.verify(data_dir, chain and chain.strip().lower())
     if as_json:
         terminal.write(wire.encode(report))
     else:
         for line in [*report.problems, *report.notes]:
             click.echo(line)
+        for made in report.redactions:
+            how_much = f"records changed: {made.records:,}, places: {made.places:,}"
+            click.echo(f"redacted by {one_line(made.by)} at {one_line(made.at)} ({how_much})")
+            click.echo(f"  chain head before: {one_line(made.chain)}")
         verdict = "damaged" if report.problems else "ok"
         found = f"{report.records:,} sound records in {report.segments:,} segments"
         click.echo(f"{verdict}: {found}, up to seq {report.head}")
@@ -62,9 +73,8 @@ def verify(data_dir: Path, chain: str | None, as_json: bool) -> None:
 @data_dir_option
 def restored(data_dir: Path) -> None:
     """Give a journal that came from a backup a new id, so that viewers start over."""
-    if not (data_dir / "journal").is_dir():
-        raise click.ClickException(f"there is no journal in {data_dir}: pass the daemon's --data-dir")
-    with _explained(data_dir), closing(disk.lock(data_dir)):
+    require_journal(data_dir)
+    with explained(data_dir), closing(disk.lock(data_dir)):
         disk.act_as_owner(data_dir / "journal")
         with closing(Journal(disk.Directory(data_dir / "journal"), 0, 0)) as journal:
             journal.repair(units.now())

@@ -23,19 +23,14 @@ UNREADABLE = "The relay can no longer read this request: its record is damaged o
 
 def set_aside(call: Asked, seq: int) -> Asked:
     """A small call as it is, and a large one as a reference to the record `seq`."""
-    if call.stored:
+    if call.stored or _size(call, content := _content(call)) <= HELD_BYTES_MAX:
         return call
-    values, content = _count_values(call.input), _content(call)
-    size = (
-        len(content) + VALUE_BYTES * (values + len(call.scopes))
-        if values <= VALUES_MAX
-        else TOO_MANY_VALUES_BYTES
-    )
-    if size <= HELD_BYTES_MAX:
-        return call
-    summary = one_line(describe_call(call.tool, call.input))
-    stored = Stored(seq, size, _digest(content), summary, has_mask(content), fingerprint(call))
-    return replace(call, reason="", input={}, scopes={}, stored=stored)
+    return replace(call, reason="", input={}, scopes={}, stored=refer_to(call, seq, content))
+
+
+def refer_to(call: Asked, seq: int, content: bytes = b"") -> Stored:
+    content, summary = content or _content(call), one_line(describe_call(call.tool, call.input))
+    return Stored(seq, _size(call, content), _digest(content), summary, has_mask(content), fingerprint(call))
 
 
 def restore(call: Asked, found: Asked | None) -> Asked | None:
@@ -64,6 +59,12 @@ def call_among(known: tuple[Fact, ...]) -> Asked | None:
 
 def _content(call: Asked) -> bytes:
     return msgspec.json.encode((call.reason, call.input, call.scopes))
+
+
+def _size(call: Asked, content: bytes) -> int:
+    if (values := _count_values(call.input)) > VALUES_MAX:
+        return TOO_MANY_VALUES_BYTES
+    return len(content) + VALUE_BYTES * (values + len(call.scopes))
 
 
 def _digest(content: bytes) -> str:

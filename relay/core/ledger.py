@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from relay import wire
-from relay.core import activity, calls, messages, spending, totals
+from relay.core import activity, calls, messages, redacted, spending, totals
 from relay.core.activity import WORDS
 from relay.core.approvals import Approvals
 from relay.core.effects import Effects, Outgoing
@@ -71,13 +71,14 @@ class Ledger:
                 stream, event = self.stream(run, record.stream, record.seq, record.at), event_of(record)
                 run.history = record.history
                 known = facts_of(event, record.reading)
+                known = redacted.facts_as_before(known, record.redacted) if record.redacted else known
                 self.enter_event(run, stream, record.seq, record.pos, record.at, event, known, record.reading)
-                self.advance(run, stream, record.pos, record.at, [bytes(record.event)], [event])
+                self._advance_past(run, stream, record, bytes(record.event), [event])
             case wire.RejectedRecord():
                 run.history = record.history
                 stream = self.stream(run, record.stream, record.seq, record.at)
                 self.enter_rejection(run, stream, record.pos, record.reason)
-                self.advance(run, stream, record.pos, record.at, [record.line.encode()], [])
+                self._advance_past(run, stream, record, record.line.encode(), [])
             case wire.DecisionRecord():
                 approval = self.entities.approval(record.approval)
                 if approval and approval.state is ApprovalState.PENDING:
@@ -238,6 +239,20 @@ class Ledger:
             if event.dialect not in ("other", "relay"):
                 run.dialect, run.resting = event.dialect, event.rests()
                 break
+
+    def _advance_past(
+        self,
+        run: Run,
+        stream: Stream,
+        record: wire.EventRecord | wire.RejectedRecord,
+        line: bytes,
+        events: list[Event],
+    ) -> None:
+        crc32 = stream.crc32
+        self.advance(run, stream, record.pos, record.at, [line], events)
+        if original := record.redacted:
+            # A publisher that found other checksums than its own would send the secret again.
+            stream.last, stream.crc32 = original.digest, original.continue_crc32(crc32)
 
     def _approvals(self, run: Run, seq: int, at: str) -> Approvals:
         return Approvals(self.entities, self.effects, run, seq, at)

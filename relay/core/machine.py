@@ -6,7 +6,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict
 
 from relay import wire
-from relay.core import calls, commands, deciding, messages
+from relay.core import calls, commands, deciding, messages, redacted
 from relay.core.approvals import NAME_CHARS_MAX
 from relay.core.commands import Command
 from relay.core.ledger import Ledger, facts_of
@@ -117,6 +117,7 @@ class Machine(Ledger):
 
     def _declare(self, at: str, id: str, owner: str, labels: dict[str, str], takes: list[str]) -> Run:
         run = self.entities.run(id)
+        labels = redacted.without_erased(labels, run.labels) if run else labels
         if run and run.owner and labels.items() <= run.labels.items() and set(takes) <= set(run.takes):
             return run
         if run:

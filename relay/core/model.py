@@ -56,6 +56,11 @@ class Approval(Struct, omit_defaults=True):
         request = (self.number, made.id, self.stream, self.pos)
         if made.answers is not UNSET:
             return Answered(*request, made.answers, made.by)
+        if made.redacted:
+            # What the person wrote is gone, and nobody allowed either the call that is left or the first one.
+            return Decision(
+                *request, False, "once", made.by, made.how, "a secret was erased from the edit: ask again"
+            )
         if made.input is not UNSET:
             return Edited(*request, made.input, made.by, made.note, made.changed or [])
         scope = "once" if made.kept else made.scope

@@ -19,7 +19,7 @@ from relay.journal.reader import Reader
 # How far before its request an older relay's details are looked for.
 DETAILS_SEARCH_RECORDS = 200
 
-_NAME = re.compile(r"call-(\d{20})\.zst")
+FILE_NAME = re.compile(r"call-(\d{20})\.zst")
 
 
 def _name(seq: int) -> str:
@@ -50,7 +50,7 @@ class Calls:
                 if chunk.first <= seq <= chunk.last
                 else None
             )
-            yield whole or calls.restore(call, self._read_file(seq))
+            yield whole or calls.restore(call, read_file(self._directory, seq))
 
     def read_unkept(self, wanted: list[Asked]) -> Iterator[tuple[int, Asked]]:
         """Those that have no file yet, by their records' seq."""
@@ -61,8 +61,7 @@ class Calls:
                 yield call.stored.seq, whole
 
     def keep(self, seq: int, call: Asked) -> None:
-        compressor = zstandard.ZstdCompressor(write_checksum=True)
-        self._directory.put(_name(seq), [compressor.compress(wire.encode(call))])
+        self._directory.put(_name(seq), [pack(call)])
 
     def drop_others(self, wanted: list[Asked], before: int) -> None:
         for seq in self._kept() - {call.stored.seq for call in wanted if call.stored}:
@@ -103,15 +102,20 @@ class Calls:
         return 0
 
     def _kept(self) -> set[int]:
-        return {int(match[1]) for match in map(_NAME.fullmatch, self._directory.names()) if match}
+        return {int(match[1]) for match in map(FILE_NAME.fullmatch, self._directory.names()) if match}
 
-    def _read_file(self, seq: int) -> Asked | None:
-        with (
-            suppress(FileNotFoundError, zstandard.ZstdError, msgspec.DecodeError),
-            self._directory.read(_name(seq)) as file,
-        ):
-            return msgspec.json.decode(zstandard.decompress(file.read()), type=Asked)
-        return None
+
+def pack(call: Asked) -> bytes:
+    return zstandard.ZstdCompressor(write_checksum=True).compress(wire.encode(call))
+
+
+def read_file(directory: Directory, seq: int) -> Asked | None:
+    with (
+        suppress(FileNotFoundError, zstandard.ZstdError, msgspec.DecodeError),
+        directory.read(_name(seq)) as file,
+    ):
+        return msgspec.json.decode(zstandard.decompress(file.read()), type=Asked)
+    return None
 
 
 def _call_of(line: bytes) -> Asked | None:

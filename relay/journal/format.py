@@ -32,6 +32,17 @@ class Header(Struct, omit_defaults=True):
     resumed: bool = False
 
 
+class Redaction(Struct):
+    """A run of `relay redact`. It is no record, so that a cluster's nodes keep the same seq."""
+
+    at: str
+    by: str
+    # The chain's head before it.
+    chain: str
+    records: int
+    places: int
+
+
 class Checksum(Struct):
     commit: tuple[int, int]
     crc32: str
@@ -39,6 +50,8 @@ class Checksum(Struct):
     sha256: str
     # In a cluster, the message of the shared stream that this commit reaches.
     origin: str = ""
+    # Those that were made while this was the last commit.
+    redactions: list[Redaction] = []
 
     def __post_init__(self) -> None:
         if len(self.crc32) != 8 * (self.commit[1] - self.commit[0] + 1):
@@ -98,9 +111,18 @@ class Draft:
 _decode_checksum = msgspec.json.Decoder(Checksum).decode
 
 
-def seal(body: bytes, crcs: bytearray, first: int, previous: str, origin: str = "") -> tuple[bytes, str]:
+def seal(
+    body: bytes,
+    crcs: bytearray,
+    first: int,
+    previous: str,
+    origin: str = "",
+    redactions: Sequence[Redaction] = (),
+) -> tuple[bytes, str]:
     """The checksum line that follows `body`, and the chain's new head."""
     place = f'"origin":"{origin}",' if origin else ""
+    if redactions:
+        place += f'"redactions":{msgspec.json.encode(redactions).decode()},'
     last = first + len(crcs) // _CRC_BYTES - 1
     start = f'{{"commit":[{first},{last}],{place}"crc32":"{crcs.hex()}","previous":"{previous}",'.encode()
     digest = hashlib.sha256(body)

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 
 from msgspec import Struct
 
-from relay.journal import format, segments
+from relay.journal import format, replacing, segments
 from relay.journal.disk import UNFINISHED, Directory, File, JournalError
 from relay.journal.format import Chunk, Draft, Header
 from relay.journal.segments import Segment
@@ -40,7 +40,8 @@ class Journal:
     def __init__(
         self, directory: Directory, segment_bytes: int, segment_seconds: float, indexed_chain: str = ""
     ) -> None:
-        """Finds the end of the journal, changing nothing. `repair` must succeed before the first `append`."""
+        """Finds the end of the journal, as it is. `repair` must succeed before the first `append`."""
+        replacing.finish(directory)
         self.directory = directory
         self.segment_bytes = segment_bytes
         self.segment_seconds = segment_seconds

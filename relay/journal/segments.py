@@ -3,7 +3,7 @@
 import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from typing import BinaryIO
@@ -97,13 +97,18 @@ def read_header(directory: Directory, segment: Segment) -> Header | None:
 
 
 def compress(directory: Directory, segment: Segment) -> Iterator[bytes]:
+    blocks = list_blocks(directory, segment, directory.size(segment.name), [])
+    return pack((block.last, read_block(directory, segment, block)) for block in blocks)
+
+
+def pack(blocks: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
     """A zstd frame for each block, then their table in a frame that other zstd readers skip."""
     compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
     table: list[Block] = []
-    for block in list_blocks(directory, segment, directory.size(segment.name), []):
-        frame = compressor.compress(read_block(directory, segment, block))
+    for last, data in blocks:
+        frame = compressor.compress(data)
         start = table[-1].end if table else 0
-        table.append(Block(block.last, start, start + len(frame)))
+        table.append(Block(last, start, start + len(frame)))
         yield frame
     body = msgspec.json.encode(table)
     body += _TABLE_FOOTER.pack(len(body), zlib.crc32(body))

@@ -6,9 +6,9 @@ import zstandard
 from msgspec import Struct
 
 from relay import wire
-from relay.journal import checkpoint, format, index, segments
+from relay.journal import checkpoint, format, index, replacing, segments
 from relay.journal.disk import Directory, JournalError
-from relay.journal.format import Commit
+from relay.journal.format import Commit, Redaction
 from relay.journal.index import Bookmark
 from relay.journal.journal import find_end, is_torn
 from relay.journal.segments import Segment
@@ -22,15 +22,18 @@ class Report(Struct):
     chain: str = format.GENESIS
     problems: list[str] = []
     notes: list[str] = []
+    redactions: list[Redaction] = []
 
 
-def verify(data_dir: Path, kept_chain: str | None = None) -> Report:
+def verify(data_dir: Path, kept_chain: str | None = None, directory: Directory | None = None) -> Report:
     """With `kept_chain`, the chain must also have had that value at some commit."""
-    directory = Directory(data_dir / "journal")
+    directory = directory or Directory(data_dir / "journal")
     # Read first: the journal of a running daemon only ever gets further.
     indexed = index.peek_bookmark(data_dir / index.NAME, untouched=True)
-    if not directory.path.is_dir() or not (listed := segments.list_segments(directory)):
+    if not (data_dir / "journal").is_dir() or not (listed := segments.list_segments(directory)):
         raise JournalError(f"there is no journal in {data_dir}: pass the daemon's --data-dir")
+    if replacing.is_under_way(directory):
+        raise JournalError("relay redact was interrupted: run it again, or start the daemon, to finish")
     walk = _Walk(directory, listed[0].first, kept_chain, indexed)
     for segment in listed:
         walk.visit(segment, newest=segment == listed[-1])
@@ -122,7 +125,12 @@ class _Walk:
                 f"{Segment(self._indexed.segment).name}: missing, with seq {report.head + 1}"
             )
         if self._kept_chain:
-            report.problems.append(f"the chain never had the value {self._kept_chain} in what is retained")
+            # Whoever can rewrite the journal can also claim a redaction, so that is no proof.
+            report.problems.append(
+                f"the chain no longer has the value {self._kept_chain}: a redaction may have rewritten it"
+                if report.redactions
+                else f"the chain never had the value {self._kept_chain} in what is retained"
+            )
 
     def _check_commit(self, segment: Segment, commit: Commit) -> None:
         report, (low, high) = self.report, commit.checksum.commit
@@ -147,6 +155,7 @@ class _Walk:
             self._checkpoint_fits = True
         if commit.intact and commit.checksum.sha256 == self._kept_chain:
             self._kept_chain = None
+        report.redactions += commit.checksum.redactions
         report.head, report.chain = high, commit.checksum.sha256
         self._link = report.chain if commit.intact else None
 

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from tests.cli.test_redact import KEY, redact
 from tests.client.support import events, numbers, pending, popen, spool_files, start_with_tokens
-from tests.journal.test_retention import source, write_files
+from tests.journal.test_retention import contents, source, write_files
 from tests.support import PATIENCE_SECONDS, ROOT, SAMPLES, ask, environment, line, sample, until
 
 RELEASED = "9394c0e"
@@ -189,6 +190,23 @@ def test_a_data_directory_and_tokens_that_it_wrote_open_whole(released, make_dae
     assert daemon.cli("verify", "--data-dir", daemon.data_dir).returncode == 0
     back = released.run("serve", "--data-dir", daemon.data_dir, "--listen", f"127.0.0.1:{daemon.port}")
     assert back.returncode == 1 and b"upgrade the relay" in back.stderr
+
+
+def test_a_secret_is_erased_from_what_it_wrote_and_it_then_refuses_the_directory(released, make_daemon):
+    daemon = make_daemon("--segment-size", "16KiB", program=released.relay).start()
+    daemon.publisher().publish(ask("a1", f"{KEY} {source(1)}"), ask("a2", KEY), line(env=KEY))
+    welcome = daemon.publisher().welcome
+    daemon.stop()
+    redact(daemon)
+    assert KEY.encode() not in contents(daemon.data_dir)
+    back = released.run("serve", "--data-dir", daemon.data_dir, "--listen", f"127.0.0.1:{daemon.port}")
+    assert back.returncode == 1 and b"upgrade the relay" in back.stderr
+    daemon.program = None
+    assert welcome.items() <= daemon.start().publisher().welcome.items()
+    assert [(a["state"], a["input"]["command"], a["redacted"]) for a in daemon.approvals()] == [
+        ("pending", f"[redacted] {source(1)}", True),
+        ("pending", "[redacted]", True),
+    ]
 
 
 def test_a_spool_that_it_left_is_sent_whole(released, make_daemon):

@@ -195,7 +195,7 @@ class World:
         self.messages = Messages(self)
         self._rejected = defaultdict(set)
         self.decisions = {}
-        self._directory = directory
+        self.directory = directory
         self._old_index = None
         self._cursor = 0
 
@@ -211,7 +211,7 @@ class World:
     def live(self, steps):
         """Start a daemon, check what it recovered, and run it for so many steps or until the power fails."""
         with suppress(PowerLoss, OSError):
-            store = InlineStore(self.disk, self._directory, SETTINGS)
+            store = InlineStore(self.disk, self.directory, SETTINGS)
             store.random = self.random
             with closing(store):
                 asyncio.run(self._live(StrictHub(store), steps))
@@ -246,7 +246,7 @@ class World:
             self.random.choice(self.agents).act(hub)
         elif roll < 0.46 and hub.loaded.is_set():
             self._old_index = sqlite3.connect(":memory:")
-            with closing(sqlite3.connect(self._directory / index.NAME)) as current:
+            with closing(sqlite3.connect(self.directory / index.NAME)) as current:
                 current.backup(self._old_index)
 
     async def _decide(self, hub):
@@ -341,7 +341,7 @@ class World:
 
     def _disturb_index(self):
         """The index may be gone, or as it was some time ago."""
-        roll, path = self.random.random(), self._directory / index.NAME
+        roll, path = self.random.random(), self.directory / index.NAME
         if roll < 0.6:
             index.Index.delete(path)
         if roll < 0.3 and self._old_index:
