@@ -34,7 +34,7 @@ _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\d\[]m))"
 _JWT_SIGNATURE = r"(?a)(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.([\w-]{32,})"
 _AWS_SECRET = rf"""(?:{"|".join(_AWS_NAMES)})[\\"' :=]{{1,12}}([A-Za-z0-9+/]{{40}})(?![A-Za-z0-9+/])"""
 # What stands between the lines of a key: line breaks, escaped or not, quotes, indents and line numbers.
-_GAP = r"(?:\\++[nrt]|[^A-Za-z0-9+/]|[0-9+]++(?![A-Za-z0-9+/]))*+"
+_GAP = r"(?:\\++[nrt]?|[^A-Za-z0-9+/]|[0-9+]++(?![A-Za-z0-9+/]))*+"
 _HEADER = r"(?:Proc-Type: 4,ENCRYPTED|DEK-Info: [\w-]+,[0-9A-F]+|(?:Version|Comment): [^\n\\]*+)"
 _KEY_LINE = rf"{_GAP}([A-Za-z0-9+/]{{{KEY_LINE_CHARS_MIN},}}+)"
 _LAST_KEY_LINE = rf"{_GAP}([A-Za-z0-9+/]++)(?={_GAP}END )"

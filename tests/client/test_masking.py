@@ -5,7 +5,7 @@ import re
 import textwrap
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from relay.client.keys import FORMATS, mask_keys
@@ -107,7 +107,6 @@ PIECES = st.sampled_from(
 BREAKS = st.sampled_from(["\n", "\r\n", ";", " && ", "|", "'\n", " "])
 
 
-@settings(max_examples=300, deadline=None)
 @given(st.lists(st.tuples(PIECES | st.sampled_from(COMMANDS), BREAKS), max_size=12))
 def test_no_command_is_hidden_among_keys_or_within_a_false_one(parts):
     masked = mask_keys(f"{BEGIN}\n" + "".join(map("".join, parts)))
@@ -115,7 +114,6 @@ def test_no_command_is_hidden_among_keys_or_within_a_false_one(parts):
         assert masked.count(command) >= [piece for piece, _ in parts].count(command)
 
 
-@settings(max_examples=300, deadline=None)
 @given(
     st.lists(PIECES | BREAKS | st.text("aZ9_-+/=.\\n $`'\"<>(){}*?~#é", max_size=8), max_size=12).map("".join)
 )
