@@ -23,6 +23,8 @@ class Row:
     pieces: list[str] = field(default_factory=list)
     # What a further piece must have in common with it.
     source: tuple[str, ...] = ()
+    # Where its last piece stands in its stream. A search leaves out the lines that would end a text.
+    pos: int = 0
 
 
 async def rows(records: AsyncIterator[tuple[Item, bytes]], join: bool) -> AsyncIterator[Row]:
@@ -32,12 +34,14 @@ async def rows(records: AsyncIterator[tuple[Item, bytes]], join: bool) -> AsyncI
         row = Row(item, line)
         if join and isinstance(item, wire.EventRecord) and (entry := event_of(item).entry()).role == "delta":
             row.pieces, row.source = [entry.detail], (item.stream, item.type, entry.key, entry.task)
+            row.pos = item.pos
             if (
                 (begun := unfinished.get(item.run))
-                and begun.source == row.source
+                and (begun.source, begun.pos + 1) == (row.source, row.pos)
                 and len(begun.pieces) < PIECES_MAX
             ):
                 begun.pieces += row.pieces
+                begun.pos = row.pos
                 continue
             unfinished[item.run] = row
         elif not isinstance(item, wire.Gap):

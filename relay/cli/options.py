@@ -8,6 +8,12 @@ import click
 from relay import wire
 
 
+def check_texts(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    if not all(map(str.strip, texts)):
+        raise click.BadParameter("it is empty")
+    return [check_text(ctx, param, text) for text in texts]
+
+
 def check_run(ctx: click.Context, param: click.Parameter, run: str | None) -> str | None:
     if run is not None and not wire.ID.fullmatch(run):
         raise click.BadParameter(f"a run's id is {wire.ID_RULE}")

@@ -1,11 +1,14 @@
 """Reads past approvals and records from a relay, for the reports."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import aclosing
+from functools import cache
 
 import msgspec
 
 from relay import wire
+from relay.cli import terminal
 from relay.cli.period import Period
 from relay.client import api, transport, watching
 from relay.client.address import Address
@@ -15,6 +18,7 @@ from relay.core.ledger import date_imported
 from relay.dialects.base import describe_call
 from relay.dialects.decoding import event_of
 from relay.dialects.facts import Asked
+from relay.search import TERMS_MAX, Search
 from relay.units import to_instant, to_seconds
 from relay.views import ApprovalPage, ApprovalView, RunPage, RunView
 
@@ -22,6 +26,10 @@ from relay.views import ApprovalPage, ApprovalView, RunPage, RunView
 CLOCK_SLACK_SECONDS = 600
 # Reading this many records costs about as much as one more step of the search.
 SEEK_RECORDS_MIN = 2000
+# A longer search would not fit in a URL, and is made here.
+GREP_BYTES_MAX = 2000
+
+Line = tuple[wire.Record | wire.Gap, bytes]
 
 
 def approvals_within(
@@ -74,12 +82,62 @@ def find_run(address: Address, id: str) -> RunView | None:
         return None
 
 
-async def records_since(
-    address: Address, period: Period, run: str | None
-) -> AsyncIterator[tuple[wire.Record | wire.Gap, bytes]]:
-    """Up to the head, from a little before the period. An import may come any time after its events."""
-    after = await _seek(address, _earliest(period)) if period.since else 0
-    return watching.watch_lines(address, after, run)
+class Selection:
+    """The part of the past that a report is about."""
+
+    def __init__(
+        self, address: Address, period: Period, labels: dict[str, str], run: str | None, search: Search | None
+    ) -> None:
+        self.address = address
+        self.period = period
+        self.labels = labels
+        self.run = run
+        self.search = search
+        self.find_run = cache(lambda id: find_run(address, id) if id else None)
+        self.calendar = Calendar(lambda id: found.started_at if (found := self.find_run(id)) else None)
+        self._warned: set[int] = set()
+        self._after: int | None = None if period.since else 0
+        # For each imported run, the seq up to which the calendar has seen all its records.
+        self._dated: dict[str, int] = {}
+
+    def has(self, record: wire.Record) -> bool:
+        """Whether a record that the calendar has dated is of the period, and of a run with the labels."""
+        if record.at not in self.period:
+            return False
+        found = self.find_run(record.run) if self.labels else None
+        return self.labels.items() <= (found.labels if found else {}).items()
+
+    def warn_of(self, gap: wire.Gap) -> None:
+        if gap.last not in self._warned:
+            self._warned.add(gap.last)
+            terminal.status(terminal.spell_gap(gap))
+
+    async def records(
+        self, run: str | None, searched: bool = False, streamed: bool = False
+    ) -> AsyncGenerator[Line, None]:
+        """Up to the head, from a little before the period. An import may come any time after its events.
+
+        With `searched`, the relay leaves out what cannot match. An older one sends everything.
+        """
+        if self._after is None:
+            self._after = await _seek(self.address, _earliest(self.period))
+        grep = "\n".join(" ".join(text.split()) for text in self.search.texts) if self.search else ""
+        fits = searched and len(grep.encode()) <= GREP_BYTES_MAX and grep.count("\n") < TERMS_MAX
+        filters = {"grep": grep, "streamed": str(int(streamed))} if fits else {}
+        return watching.watch_lines(self.address, self._after, run, filters=filters)
+
+    async def look_back_for_date(self, record: wire.Record) -> None:
+        """A search skips the records from which an imported one without a time of its own takes it."""
+        if not isinstance(record, wire.EventRecord | wire.RejectedRecord) or not record.history:
+            return
+        if isinstance(record, wire.EventRecord) and date_imported(event_of(record), record.at):
+            return
+        after, self._dated[record.run] = self._dated.get(record.run, 0), record.seq
+        async with aclosing(_glimpse(self.address, after, {"run": record.run})) as records:
+            async for earlier, _ in records:
+                if earlier.seq >= record.seq:
+                    break
+                self.calendar.date(earlier)
 
 
 class Calendar:
@@ -109,21 +167,30 @@ async def _seek(address: Address, instant: str) -> int:
     low, high = 0, transport.get(address, "/v1/runs", {"limit": "1"}, RunPage).head
     while high - low > SEEK_RECORDS_MIN:
         middle = (low + high) // 2
-        found = await _record_after(address, middle)
-        if found and found.at < instant:
-            low = found.seq
+        found = await record_after(address, middle)
+        if found and found[0].at < instant:
+            low = found[0].seq
         else:
             high = middle
     return low
 
 
-async def _record_after(address: Address, seq: int) -> wire.Record | None:
-    socket = await transport.connect(address, "/v1/watch", {"after": str(seq), "follow": "0"})
+async def record_after(address: Address, seq: int) -> tuple[wire.Record, bytes] | None:
+    async with aclosing(_glimpse(address, seq, {})) as records:
+        return await anext(records, None)
+
+
+async def _glimpse(
+    address: Address, after: int, filters: dict[str, str]
+) -> AsyncGenerator[tuple[wire.Record, bytes], None]:
+    """For a reader who stops early."""
+    socket = await transport.connect(address, "/v1/watch", filters | {"after": str(after), "follow": "0"})
     try:
-        async for item in transport.receive(socket):
-            if isinstance(item, wire.Record | wire.Done):
-                return item if isinstance(item, wire.Record) else None
+        async for item, line in transport.receive_lines(socket):
+            if isinstance(item, wire.Done):
+                return
+            if isinstance(item, wire.Record):
+                yield item, line
     finally:
         # A polite close would wait behind the rest of the journal.
         socket.transport.abort()
-    return None

@@ -27,7 +27,7 @@ def watch(
     Without `follow` it ends at the journal's head. With it, only the first connection may fail: later ones
     are tried for ever, and `on_status` hears of that. If the journal is then another one, it starts over.
     """
-    return _watch(url, after, run, types, kinds, follow, on_status, lambda item, line: item)
+    return _watch(url, after, run, types, {"kind": ",".join(kinds)}, follow, on_status, lambda item, _: item)
 
 
 def watch_lines(
@@ -37,9 +37,12 @@ def watch_lines(
     types: Collection[str] = (),
     follow: bool = False,
     on_status: Callable[[str], None] = lambda _: None,
+    filters: dict[str, str] | None = None,
 ) -> AsyncGenerator[tuple[wire.Record | wire.Gap, bytes], None]:
     """The same, with the line that each came in: it has the fields that this version does not know."""
-    return _watch(address, after, run, types, (), follow, on_status, lambda item, line: (item, line))
+    return _watch(
+        address, after, run, types, filters or {}, follow, on_status, lambda item, line: (item, line)
+    )
 
 
 async def _watch(
@@ -47,14 +50,14 @@ async def _watch(
     after: int | None,
     run: str | None,
     types: Collection[str],
-    kinds: Collection[str],
+    filters: dict[str, str],
     follow: bool,
     on_status: Callable[[str], None],
     shape: Callable[[wire.Record | wire.Gap, bytes], Item],
 ) -> AsyncGenerator[Item, None]:
     """One generator for both: asyncio logs a traceback at exit if one that was left open closes another."""
     address = Address.parse(url)
-    query = {"type": ",".join(types), "kind": ",".join(kinds), "follow": str(int(follow))}
+    query = filters | {"type": ",".join(types), "follow": str(int(follow))}
     query |= {} if run is None else {"run": run}
     journal, waits, away = None, transport.backoff(), False
     while True:

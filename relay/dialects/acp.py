@@ -12,6 +12,8 @@ from relay.dialects.facts import Fact
 
 RequestId = int | float | str | None
 
+# Every line with a piece of streamed text holds these bytes.
+STREAMED = b'_chunk"'
 _CHUNKS: dict[str, tuple[Role, str]] = {
     "user_message_chunk": ("prompt", "prompt"),
     "agent_message_chunk": ("delta", "writes"),
@@ -185,9 +187,8 @@ class Update(AcpEvent, tag="session/update"):
             call = ToolCall(
                 tool_call_id=key, title=update.get("title"), name=update.get("name"), raw_input=raw
             )
-            return Entry(
-                "call", key=key, delegates=call.delegates, arguments=raw if isinstance(raw, dict) else {}
-            )
+            arguments = raw if isinstance(raw, dict) else {}
+            return Entry("call", key=key, delegates=call.delegates, arguments=arguments, restates=True)
         if kind == "plan" and isinstance(steps := update.get("entries"), list):
             lines = (f"{s.get('content')} ({s.get('status')})" for s in steps if isinstance(s, dict))
             return Entry("stage", "\n".join(lines))

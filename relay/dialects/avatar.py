@@ -3,6 +3,7 @@
 One struct reads both forms of an event: a field that a form lacks has a default.
 """
 
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -176,7 +177,7 @@ class ToolEnd(AvatarEvent, tag="tool_end"):
         return self.summary or f"{self.tool} {'finished' if self.success else 'failed'}"
 
     def entry(self) -> Entry:
-        return Entry("result", self.content, self.call_id, self.success)
+        return Entry("result", self.content, self.call_id, self.success and not _exited_badly(self.summary))
 
 
 class ApprovalRequested(AvatarEvent, tag="approval_requested"):
@@ -286,7 +287,8 @@ class ToolExecutionEnd(AvatarEvent, tag="tool_execution_end"):
         return self.summary or describe_call(self.tool, self.input)
 
     def entry(self) -> Entry:
-        return Entry("result", self.content, ok=self.success, arguments=self.input)
+        ok = self.success and not _exited_badly(self.summary)
+        return Entry("result", self.content, ok=ok, arguments=self.input)
 
 
 class PermissionBlocked(AvatarEvent, tag="permission_blocked"):
@@ -328,6 +330,11 @@ class StreamingFallback(AvatarEvent, tag="streaming_fallback"):
 
     def describe(self) -> str:
         return f"stopped streaming: {self.reason}"
+
+
+def _exited_badly(summary: str) -> bool:
+    """Avatar counts a command as a success if it could be run at all."""
+    return bool(re.search(r" exit=-?[1-9]\d*$", summary))
 
 
 DIALECT = Dialect("avatar", *AvatarEvent.__subclasses__())

@@ -34,6 +34,8 @@ class Entry(Struct, omit_defaults=True):
     parent: str = ""
     # This call starts a subagent.
     delegates: bool = False
+    # Its `key` is never used again, so a call that has it already is this one, stated more fully.
+    restates: bool = False
 
 
 class Event(Struct, kw_only=True, gc=False):
@@ -96,10 +98,16 @@ class Other(Event):
 
 def describe_call(tool: str, arguments: dict[str, Any]) -> str:
     """A tool's name with the argument that says most about the call."""
+    if (value := main_argument(arguments)) is not None:
+        return f"{tool}: {value}"
+    return f"{tool}: {msgspec.json.encode(arguments).decode()}" if arguments else tool
+
+
+def main_argument(arguments: dict[str, Any]) -> str | None:
     for name in ("command", "path", "file_path", "filePath", "url", "what"):
         if isinstance(value := arguments.get(name), str):
-            return f"{tool}: {value}"
-    return f"{tool}: {msgspec.json.encode(arguments).decode()}" if arguments else tool
+            return value
+    return None
 
 
 def describe_verdict(allowed: bool | None) -> str:

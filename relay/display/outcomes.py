@@ -5,13 +5,16 @@ from typing import Literal
 from msgspec import Struct
 
 from relay.core import repeats
-from relay.views import ApprovalView, DecisionView, RunView
+from relay.dialects.facts import Settled
+from relay.views import ApprovalView, DecisionView, RunView, SettlementView
 from relay.wire import DecisionRecord
 
 Tone = Literal["good", "bad", "warn", "plain"]
 
 _VERDICTS = {True: "allowed", False: "denied", None: "closed"}
 _ALLOWS = {"answer": "answered", "edit": "edited and allowed"}
+# What the relay's clients and adapters call themselves when they refuse a call for want of an answer.
+_WAITERS = ("the agent", "the hook", "the plugin", "the adapter")
 _TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "plain"}
 
 
@@ -53,11 +56,27 @@ def verdict(approval: ApprovalView) -> Verdict:
     """The decision that was made in the relay, or else the harness's own."""
     if approval.decision:
         return of_decision(approval.decision)
-    if not (word := approval.settlement):
+    if not approval.settlement:
         return Verdict("pending" if approval.state == "pending" else "not answered", "plain")
+    return of_settlement(approval.settlement)
+
+
+def of_settlement(word: Settled | SettlementView) -> Verdict:
+    if _gave_up(word):
+        return Verdict("not answered", "plain")
     source = "in the harness" + (f" ({word.by})" if word.by else "")
     source = "by an earlier, wider approval" if word.granted else source
     return Verdict(_VERDICTS[word.allowed], _TONES[word.allowed], source=source)
+
+
+def unanswered(approval: ApprovalView) -> bool:
+    """Nobody is known to have decided, here or in the harness."""
+    word = approval.settlement
+    return not approval.decision and (not word or word.allowed is None or _gave_up(word))
+
+
+def _gave_up(word: Settled | SettlementView) -> bool:
+    return word.allowed is False and word.by in _WAITERS
 
 
 def sequel(approval: ApprovalView) -> Sequel:
@@ -75,7 +94,7 @@ def sequel(approval: ApprovalView) -> Sequel:
     if word.allowed is None:
         return Sequel("the agent did not say how it came out")
     if not made:
-        return Sequel("reported by the agent")
+        return Sequel("the agent stopped waiting" if _gave_up(word) else "reported by the agent")
     if word.allowed == made.allow:
         return Sequel("confirmed by the agent")
     return Sequel(f"but the harness {_VERDICTS[word.allowed]} it", "bad")

@@ -2,6 +2,7 @@
 
 from relay.server.auth.access import Access
 from relay.server.dashboard.feed import Feed
+from relay.server.dashboard.results import Results
 from relay.server.metrics import Metrics
 from relay.server.net.acceptor import Acceptor
 from relay.server.policy import Policy
@@ -21,4 +22,5 @@ class Services:
         self.viewers = Viewers(hub)
         self.policy = Policy(hub, settings, self.access.keyring)
         self.feed = Feed(hub, self.policy, settings)
+        self.results = Results()
         self.metrics = Metrics(hub, acceptor, self.access, self.viewers, self.policy, settings.lost_seconds)

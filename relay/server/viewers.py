@@ -139,7 +139,7 @@ class Viewer:
                 self._send(Hole(self.cursor + 1, self._queries.first - 1))
                 self.cursor = self._queries.first - 1
                 self._drop_ahead()
-            elif viewers.is_recent(self.cursor + 1):
+            elif self._is_at_hand(self.cursor + 1):
                 chunk = viewers.recent_from(self.cursor + 1, last)
                 self._send(self._queries.own_records(self._wanted.apply(chunk)))
                 self.cursor = chunk.last
@@ -159,13 +159,17 @@ class Viewer:
         else:
             # Retention may have trimmed the index meanwhile, and then a gap must be said first.
             if self.cursor + 1 >= self._queries.first:
-                if reached < last and not viewers.is_recent(reached + 1):
+                if reached < last and not self._is_at_hand(reached + 1):
                     self._ahead = self._read_from(reached, last)
                 for piece in pieces:
                     self._send(piece)
                 self.cursor = reached
         self._catching_up = None
         self.writable()
+
+    def _is_at_hand(self, seq: int) -> bool:
+        """A search is too slow for the event loop, so even the newest records are read on a thread."""
+        return not self._wanted.search and self._viewers.is_recent(seq)
 
     def _read_from(self, after: int, last: int) -> asyncio.Future[record_search.Found]:
         return asyncio.ensure_future(self._queries.records_after(self._wanted, after, last))

@@ -9,7 +9,7 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from relay.cli import past, reports
+from relay.cli import log, past
 from relay.cli.period import parse_moment
 from relay.units import now, to_seconds
 from tests.server.policy.support import ALLOW_PYTEST, end, spend
@@ -96,9 +96,47 @@ def test_the_log_skips_what_is_older_than_the_period_and_loses_nothing_within_it
     dated, date = [], past.Calendar.date
     monkeypatch.setattr(past, "CLOCK_SLACK_SECONDS", 0)
     monkeypatch.setattr(past.Calendar, "date", lambda self, record: dated.append(1) or date(self, record))
-    result = CliRunner().invoke(reports.log, ["--url", daemon.url, "--since", since, "--json"])
+    result = CliRunner().invoke(log.log, ["--url", daemon.url, "--since", since, "--json"])
     assert [json.loads(row)["type"] for row in result.stdout.splitlines()] == 3000 * ["new"]
     assert len(dated) <= 3001 + past.SEEK_RECORDS_MIN
+
+
+def test_the_log_lists_the_calls_that_ran_one_row_each(daemon):
+    def step(type, id, **fields):
+        return line(type=f"relay.tool_{type}", id=id, **fields)
+
+    def push(id, target):
+        return step("call", id, tool="shell", input={"command": f"git push {target}"})
+
+    web, api = daemon.publisher("web", **{"label.project": "shop"}), daemon.publisher("api")
+    web.publish(line(type="relay.said", text="I will git push"), push("1", "main"), ask("a", "git push main"))
+    api.publish(push("1", "-f"), ask("a", "git push -f"), push("2", "unasked"), step("result", "2", ok=False))
+    api.publish(step("call", "3", tool="cat"), step("result", "3", output="then git push"))
+    for approval, allow in zip(daemon.approvals(), (True, False), strict=True):
+        daemon.decide(approval["approval"], allow)
+    web.publish(step("result", "1", output="git push: done"))
+    rows = [
+        row.split(maxsplit=3)[3] for row in output(daemon, "log", "--ran", "--grep", "GIT push").splitlines()
+    ]
+    assert rows == [
+        "web (shop) finished, allowed by local │ shell: git push main",
+        "api failed │ shell: git push unasked",
+    ]
+    every = [json.loads(row) for row in output(daemon, "log", "--calls", "--json").splitlines()]
+    assert [call["state"] for call in every] == ["finished", "denied", "failed", "finished"]
+
+
+def test_a_search_is_made_in_the_daemon_and_still_dates_imports_and_joins_streamed_text(daemon):
+    def chunk(text):
+        update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+        return line(jsonrpc="2.0", method="session/update", params={"sessionId": "s", "update": update})
+
+    days = [spend(1, ts=f"2026-03-0{day}T10:00:00Z") for day in (1, 2)]
+    daemon.publisher("old", history=1).publish(*days, line(type="relay.note", text="a Needle here"))
+    daemon.publisher("acp").publish(chunk("one nee"), chunk("dle"), line(type="x"), chunk("two"))
+    assert [record["run"] for record in daemon.records(grep="haystack\nNEEDLE  here")] == ["old"]
+    shown = output(daemon, "log", "--grep", "needle")
+    assert "2026-03-02 10:00:00 old" in shown and "one needle" in shown and "two" not in shown
 
 
 def test_usage_totals_by_label(fleet):

@@ -7,9 +7,11 @@ from websockets.http11 import Response
 
 from relay import wire
 from relay.core.listing import Grouping
+from relay.search import terms_of
 from relay.server.api.lists import find_approval, find_run, run_query
 from relay.server.api.request import Request
 from relay.server.dashboard import cards, files, timeline
+from relay.server.dashboard.history import SHOWN, History
 from relay.server.net.request import Refusal, json_response
 
 
@@ -27,11 +29,13 @@ async def card(request: Request) -> Response:
 
 
 async def history(request: Request) -> Response:
-    if (show := request.query.get("show", "")) not in cards.SHOWN:
-        raise Refusal(HTTPStatus.BAD_REQUEST, f"show must be one of {', '.join(filter(None, cards.SHOWN))}")
-    run, search = request.query.get("run"), request.query.get("search", "")
-    before = request.number("cursor", wire.SEQ_MAX)
-    return json_response(await cards.history(request.catalog, show, run, search, before))
+    show, run, terms = request.choice("show", SHOWN) or "", request.query.get("run"), _terms(request)
+    since, before = request.instant("since"), request.number("cursor", wire.SEQ_MAX)
+    return json_response(await _history(request).page(show, run, terms, since, before))
+
+
+async def decided_by_rule(request: Request) -> Response:
+    return json_response(await _history(request).by_rule(request.instant("since")))
 
 
 async def labels(request: Request) -> Response:
@@ -47,3 +51,18 @@ async def run_timeline(request: Request) -> Response:
     run, before = await find_run(request), request.number("before", wire.SEQ_MAX)
     after = request.number("after", 0) if "after" in request.query else None
     return json_response(await timeline.page(request.queries, run, request.services.hub.head, before, after))
+
+
+async def run_matches(request: Request) -> Response:
+    if not (terms := _terms(request)):
+        raise Refusal(HTTPStatus.BAD_REQUEST, "search must have a word")
+    run, head, after = await find_run(request), request.queries.durable, request.number("cursor", 0)
+    return json_response(await timeline.matches(request.queries, run.run, terms, head, after))
+
+
+def _history(request: Request) -> History:
+    return History(request.queries, request.catalog, request.services.results)
+
+
+def _terms(request: Request) -> list[str]:
+    return terms_of(request.query.get("search", ""))

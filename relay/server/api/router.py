@@ -53,11 +53,13 @@ ROUTES = (
     Route("/", None, dashboard.file),
     Route("/static/(?P<name>.+)", None, dashboard.file),
     Route("/v1/dashboard/feed", "view", dashboard.feed, websocket=True),
+    Route("/v1/dashboard/by-rule", "view", dashboard.decided_by_rule),
     Route("/v1/dashboard/labels", "view", dashboard.labels),
     Route("/v1/dashboard/spending", "view", dashboard.spending),
     Route("/v1/dashboard/history", "view", dashboard.history),
     Route(f"/v1/dashboard/approvals/{_NUMBER}", "view", dashboard.card),
     Route(f"/v1/dashboard/runs/{_RUN}", "view", dashboard.run_timeline),
+    Route(f"/v1/dashboard/runs/{_RUN}/matches", "view", dashboard.run_matches),
 )
 
 log = logging.getLogger(__name__)

@@ -54,6 +54,11 @@ class Queries:
         return self._hub.machine.head
 
     @property
+    def durable(self) -> int:
+        """The newest record that is on disk."""
+        return self._hub.head
+
+    @property
     def first(self) -> int:
         """The oldest record that retention has left."""
         listed = self._hub.store.journal.segments

@@ -1,12 +1,14 @@
-"""Finds records by run and type without decoding them, reading only the stretches where a run has some."""
+"""Finds records by run, type and text on their bytes, reading only the stretches where a run has some."""
 
 import re
 from collections.abc import Collection
 
 from relay import wire
+from relay.dialects.acp import STREAMED
 from relay.journal.format import Chunk
 from relay.journal.index import UNREADABLE
 from relay.journal.reader import Hole
+from relay.search import Search
 from relay.server.state.hub import Hub
 
 READ_BYTES = 1 << 20
@@ -20,10 +22,18 @@ class Filter:
     """Matches on the fields that the daemon wrote before the event, which a publisher cannot forge."""
 
     def __init__(
-        self, run: str | None = None, types: Collection[str] = (), kinds: Collection[str] = ()
+        self,
+        run: str | None = None,
+        types: Collection[str] = (),
+        kinds: Collection[str] = (),
+        search: Search | None = None,
+        streamed: bool = False,
     ) -> None:
+        """With `streamed`, a search passes every piece of streamed text, for the reader to join."""
+        self.search = search
+        self._also = STREAMED if streamed else b""
         self.run = run
-        self.passes_all = run is None and not types and not kinds
+        self.passes_all = run is None and not (types or kinds or search)
         self._run_field = b"" if run is None else b'"run":' + wire.encode(run)[:-1]
         pattern = rb'\{"seq":\d+,"at":"[^"]*","kind":%b,"run":%b' % (
             _any_of(kinds),
@@ -35,12 +45,19 @@ class Filter:
         self._match = re.compile(pattern).match
 
     def lines(self, chunk: Chunk) -> list[bytes]:
-        return list(filter(self._match, chunk.lines())) if self._run_field in chunk.data else []
+        if self._run_field not in chunk.data:
+            return []
+        lines = self.search.lines(chunk.data, self._also) if self.search else chunk.lines()
+        return list(filter(self._match, lines))
 
     def apply(self, chunk: Chunk) -> bytes:
         if self.passes_all:
             return chunk.data
         return b"\n".join([*lines, b""]) if (lines := self.lines(chunk)) else b""
+
+
+def lines_in(pieces: list[bytes | Hole]) -> list[bytes]:
+    return [line for piece in pieces if isinstance(piece, bytes) for line in piece.split(b"\n")[:-1]]
 
 
 def _any_of(values: Collection[str]) -> bytes:

@@ -1,0 +1,179 @@
+"""Puts the records of one tool call together: the call, its request, the decision, and the result.
+
+Harnesses name these steps differently, and some ask before they announce a call and some after. So each step
+has several names, the surest first, and joins the latest call that shares one and still lacks such a step.
+"""
+
+from collections import OrderedDict, deque
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from relay import wire
+from relay.dialects import facts
+from relay.dialects.base import Event, describe_call, main_argument
+from relay.dialects.decoding import event_of
+from relay.display import outcomes
+from relay.text import one_line
+
+NAMES_MAX = 20_000
+CALLS_PER_NAME_MAX = 8
+
+Kind = Literal["call", "request", "decision", "settlement", "result"]
+# `started` is a call that was announced or allowed, and has no result.
+State = Literal["asked", "denied", "started", "finished", "failed"]
+Name = tuple[object, ...]
+
+_NEXT_CALL = ("next",)
+
+
+@dataclass
+class Step:
+    kind: Kind
+    # Those by which it looks for its call, and further ones by which later steps find it.
+    names: list[Name]
+    leaves: list[Name] = field(default_factory=list)
+    summary: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    ok: bool | None = None
+    restates: bool = False
+    question: bool = False
+    word: facts.Settled | None = None
+
+
+@dataclass(eq=False)
+class Call:
+    first: wire.Record
+    steps: set[Kind] = field(default_factory=set)
+    summary: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    approval: int | None = None
+    question: bool = False
+    decision: wire.DecisionRecord | None = None
+    settlement: facts.Settled | None = None
+    ok: bool | None = None
+    result_seq: int | None = None
+
+    @property
+    def allowed(self) -> bool | None:
+        if self.settlement and self.settlement.allowed is not None:
+            return self.settlement.allowed
+        return self.decision.allow if self.decision else None
+
+    @property
+    def state(self) -> State:
+        # Some harnesses report a denial as the call's failure.
+        if self.allowed is False and not self.ok:
+            return "denied"
+        if "result" in self.steps:
+            return "failed" if self.ok is False else "finished"
+        return "asked" if self.approval and self.allowed is None else "started"
+
+    @property
+    def verdict(self) -> outcomes.Verdict | None:
+        if self.decision:
+            return outcomes.of_decision(self.decision)
+        return outcomes.of_settlement(self.settlement) if self.settlement else None
+
+    def takes(self, step: Step) -> bool:
+        if step.kind in ("decision", "settlement"):
+            return step.kind not in self.steps and "request" in self.steps
+        if "result" in self.steps or (step.kind in self.steps and not step.restates):
+            return False
+        return step.kind == "result" or step.restates or self.allowed is not False
+
+    def add(self, step: Step, record: wire.Record) -> None:
+        self.steps.add(step.kind)
+        # A request may show less than the call, and a result says how it went and not what it was.
+        if step.summary and (step.kind == "call" or not self.summary):
+            self.summary = step.summary
+        if step.arguments and (step.kind in ("call", "decision") or not self.arguments):
+            self.arguments = step.arguments
+        if isinstance(record, wire.DecisionRecord):
+            self.decision = record
+            if step.arguments and self.summary:
+                self.summary = one_line(describe_call(self.summary.partition(":")[0], step.arguments))
+        elif step.kind == "request":
+            self.approval, self.question = record.seq, step.question
+        elif step.kind == "result":
+            self.ok, self.result_seq = step.ok, record.seq
+        elif step.word:
+            self.settlement = step.word
+            self.approval = self.approval or (record.seq if step.word.granted else None)
+
+
+class Calls:
+    """Takes records in their order, of any number of runs."""
+
+    def __init__(self) -> None:
+        self._named: OrderedDict[tuple[str, Name], deque[Call]] = OrderedDict()
+
+    def add(self, record: wire.Record, event: Event | None = None) -> tuple[Step, Call] | None:
+        """The step that this record is and its call, or None if it is no part of one."""
+        if not (step := step_of(record, event)):
+            return None
+        known = (call for name in step.names for call in self._named.get((record.run, name), ()))
+        call = next((call for call in known if call.takes(step)), None) or Call(record)
+        call.add(step, record)
+        if step.kind == "call":
+            self._named.pop((record.run, _NEXT_CALL), None)
+        for name in (*step.names, *step.leaves):
+            if name != _NEXT_CALL or step.kind == "settlement":
+                self._remember((record.run, name), call)
+        return step, call
+
+    def _remember(self, key: tuple[str, Name], call: Call) -> None:
+        latest_first = self._named.setdefault(key, deque(maxlen=CALLS_PER_NAME_MAX))
+        if call not in latest_first:
+            latest_first.appendleft(call)
+        self._named.move_to_end(key)
+        if len(self._named) > NAMES_MAX:
+            self._named.popitem(last=False)
+
+
+def step_of(record: wire.Record, event: Event | None = None) -> Step | None:
+    if isinstance(record, wire.DecisionRecord):
+        edited = record.input or {}
+        return Step("decision", [("approval", record.approval)], _likenesses("", edited), arguments=edited)
+    if not isinstance(record, wire.EventRecord):
+        return None
+    event = event or event_of(record)
+    entry = event.entry()
+    if entry.role in ("call", "result"):
+        names: list[Name] = [("id", entry.key)] if entry.key else []
+        step = Step(entry.role, names, [], event.summarize(), entry.arguments, entry.ok)
+        alike = _likenesses(entry.task, entry.arguments)
+        if entry.restates:
+            step.restates, step.leaves = True, alike
+        elif entry.role == "call":
+            names += [*alike, _NEXT_CALL]
+        elif not names:
+            names += alike
+        return step
+    for fact in event.facts():
+        if isinstance(fact, facts.Asked):
+            return _request(record.seq, fact, entry.task)
+        if isinstance(fact, facts.Settled):
+            if fact.granted:
+                return Step("settlement", [], [_NEXT_CALL], word=fact)
+            name = ("id", fact.id) if fact.task is None else ("asked", fact.task, fact.id)
+            return Step("settlement", [name], word=fact)
+    return None
+
+
+def _request(seq: int, asked: facts.Asked, task: str) -> Step:
+    leaves: list[Name] = [("approval", seq), ("asked", asked.task, asked.id)]
+    if asked.questions:
+        summary = " ".join(question["text"] for question in asked.input["questions"])
+        return Step("request", [("id", asked.id)], leaves, one_line(summary), question=True)
+    names = [("id", asked.id), *_likenesses(task, asked.input)]
+    return Step("request", names, leaves, one_line(describe_call(asked.tool, asked.input)), asked.input)
+
+
+def _likenesses(task: str, arguments: dict[str, Any]) -> list[Name]:
+    """By all of its arguments, and by the main one: a request may lack some, or add a reason."""
+    if not arguments:
+        return []
+    whole, main = msgspec.json.encode(arguments, order="sorted"), main_argument(arguments)
+    return [("alike", task, hash(text)) for text in (whole, main) if text]
