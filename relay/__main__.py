@@ -1,15 +1,15 @@
 """The `relay` command."""
 
 import gc
+import os
 import sys
+import time
 
 
 def main() -> None:
     if sys.argv[1:2] == ["hook"]:
         # A hook runs at every step of an agent: it cannot afford click, nor click's exit status 2.
-        from relay.adapters.hooks import command
-
-        sys.exit(command.main(sys.argv[2:]))
+        sys.exit(_run_hook(sys.argv[2:]))
 
     # Imports make many objects and no garbage. Searching them for it would take a third of a short command.
     gc.disable()
@@ -19,6 +19,19 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     relay(prog_name="relay")
+
+
+def _run_hook(arguments: list[str]) -> int:
+    from relay.adapters.hooks.handover import hand_over
+
+    began = time.monotonic()
+    status, data = hand_over(arguments)
+    if status is not None:
+        # Nothing is buffered, and shutting Python down properly would take a tenth of the hook's time.
+        os._exit(status)
+    from relay.adapters.hooks import command
+
+    return command.main(arguments, data, began)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,8 @@
 Each name is imported when it is first used, so that a hook pays only for what it needs.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
+# Importing `typing` for this would take longer than all else that a hook does.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from relay.client.api import answer, approvals, cancel, decide, dismiss, edit, end, runs, tell
     from relay.client.errors import Refused, RelayError, Unreachable
@@ -37,6 +36,8 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name):
+        from importlib import import_module
+
         if name in __all__:
             for module in ("errors", "api", "watching", "publisher"):
                 if value := getattr(import_module(f"{__name__}.{module}"), name, None):

@@ -22,8 +22,9 @@ def settled(id: str, allowed: bool | None, by: str = "", task: str = "") -> byte
     return msgspec.json.encode(fields | ({"by": by} if by else {}))
 
 
-def delivered(message: wire.Told) -> bytes:
-    return msgspec.json.encode({"type": "relay.message_delivered", "message": message.seq})
+def delivered(message: wire.Told, resumes: bool = False) -> bytes:
+    fields = {"type": "relay.message_delivered", "message": message.seq}
+    return msgspec.json.encode(fields | ({"resumes": True} if resumes else {}))
 
 
 def stand_in(line: bytes) -> bytes:

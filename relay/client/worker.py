@@ -92,6 +92,8 @@ class Worker:
         mailbox: Mailbox | None,
     ) -> None:
         self.error: RelayError | None = None
+        # Why the latest try to connect failed.
+        self.absence = f"cannot reach a relay at {address} (no answer in time)"
         self.finished: Future[Remainder] = Future()
         self.finished.set_running_or_notify_cancel()
         self._address = address
@@ -351,7 +353,7 @@ class Worker:
             except Unreachable as error:
                 if not self._away:
                     log.warning("relay: %s; events are kept, and approvals wait", error)
-                self._away = True
+                self._away, self.absence = True, str(error)
                 self._mailbox.clear()
                 self._backlog.spill()
                 with suppress(TimeoutError):

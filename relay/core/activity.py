@@ -33,6 +33,7 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
             _leave_idle(run)
         case facts.TurnEnded():
             run.turn_failed, run.turn_over = fact.failed, not run.history
+            run.subagents = [] if fact.no_subagents else run.subagents
             _become_idle(run, seq, at)
         case facts.Attached():
             if fact.stays is not None:
@@ -76,6 +77,9 @@ def lift_cancel(run: Run) -> None:
 def as_it_went(run: Run, fact: facts.Ended) -> facts.Ended:
     """A harness seldom knows that it was cancelled, and calls that a failure or says nothing."""
     if run.cancel and (fact.failed or fact.assumed):
+        return facts.Ended("cancelled")
+    if fact.assumed and run.prompted and not (run.turn_over or run.history):
+        # It was stopped in the middle of a turn.
         return facts.Ended("cancelled")
     if fact.assumed:
         return facts.Ended("error", failed=True) if run.turn_failed else facts.Ended("success")

@@ -12,6 +12,7 @@ from relay.dialects.facts import Fact
 
 # These ask for an answer in words, which an allow cannot carry.
 TERMINAL_TOOLS = frozenset({"AskUserQuestion", "ExitPlanMode"})
+SUBAGENT_TOOLS = ("Agent", "Task")
 # The class of call, for rules.
 _CATEGORIES = {
     **dict.fromkeys(("Bash", "PowerShell"), "command"),
@@ -31,6 +32,10 @@ class HookEvent(Event, tag_field="hook_event_name", kw_only=True):
         """Between two hooks no process of ours is there to hold a connection."""
         return True
 
+    @property
+    def subagent(self) -> str:
+        return self.agent_id or ""
+
 
 class SessionStart(HookEvent, tag="SessionStart"):
     source: str | None = None
@@ -44,15 +49,26 @@ class SessionStart(HookEvent, tag="SessionStart"):
 
 class UserPromptSubmit(HookEvent, tag="UserPromptSubmit"):
     prompt: str = ""
+    source: Any = None
+
+    @property
+    def injected(self) -> bool:
+        """No person typed it: a background task has ended, say, or a timer has fired."""
+        return self.source not in (None, "user", "sdk") or self.prompt.startswith("<task-notification>")
 
     def describe(self) -> str:
-        return f"prompt: {self.prompt}"
+        return "woken with no prompt from a person" if self.injected else f"prompt: {self.prompt}"
 
     def entry(self) -> Entry:
-        return Entry("prompt", self.prompt)
+        return Entry("note", self.prompt, minor=True) if self.injected else Entry("prompt", self.prompt)
 
     def facts(self) -> tuple[Fact, ...]:
+        if self.injected:
+            return (facts.Working(),)
         # A denial in the terminal fires no hook. The next prompt shows that the dialog is gone.
+        return (facts.Prompted(self.prompt), facts.TaskStopped(""))
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
         return (facts.Started(self.prompt), facts.TaskStopped(""))
 
 
@@ -68,9 +84,15 @@ class _ToolEvent(HookEvent):
         return {} if self.tool_input is None else {"input": self.tool_input}
 
     @property
+    def category(self) -> str:
+        return category_of(self.tool_name)
+
+    @property
     def call_id(self) -> str:
         """A PermissionRequest has no id, so a call is known by who makes it and what it is."""
-        call = msgspec.json.encode([self.agent_id, self.tool_name, self.arguments], order="sorted")
+        # The input of these tools changes with the answer.
+        arguments = self.arguments.get("questions") if self.tool_name in TERMINAL_TOOLS else self.arguments
+        call = msgspec.json.encode([self.agent_id, self.tool_name, arguments], order="sorted")
         return f"call-{hashlib.sha256(call).hexdigest()[:24]}"
 
     def describe(self) -> str:
@@ -79,7 +101,19 @@ class _ToolEvent(HookEvent):
 
 class PreToolUse(_ToolEvent, tag="PreToolUse"):
     def entry(self) -> Entry:
-        return Entry("call", key=self.tool_use_id, arguments=self.arguments)
+        entry = Entry("call", key=self.tool_use_id, task=self.subagent, arguments=self.arguments)
+        entry.delegates = self.tool_name in SUBAGENT_TOOLS
+        return entry
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.Working(self.subagent),)
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return ()
+
+
+class PreSkillShellCommand(PreToolUse, tag="PreSkillShellCommand"):
+    """A command in a skill's text, which runs as the skill is loaded. No event tells how it ended."""
 
 
 class PermissionRequest(_ToolEvent, tag="PermissionRequest"):
@@ -97,22 +131,35 @@ class PermissionRequest(_ToolEvent, tag="PermissionRequest"):
             if isinstance(rule, dict)
         ]
 
+    @property
+    def scopes(self) -> dict[str, str]:
+        rules = ", ".join(map(_spell_rule, self.suggested_rules))
+        return {"run": f"{rules} for the rest of the session"} if rules else {}
+
+    @property
+    def reason(self) -> str:
+        return f"asked by the subagent {self.agent_type}" if self.agent_id and self.agent_type else ""
+
     def describe(self) -> str:
         if self.tool_name in TERMINAL_TOOLS:
-            return f"waits in the terminal: {self.tool_name}"
+            return f"waits for an answer: {self.tool_name}"
         return f"asks to run {super().describe()}"
 
     def entry(self) -> Entry:
-        return Entry("note" if self.tool_name in TERMINAL_TOOLS else "approval")
+        return Entry("note" if self.tool_name in TERMINAL_TOOLS else "approval", task=self.subagent)
 
     def facts(self) -> tuple[Fact, ...]:
+        return self._asked(self.subagent)
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return self._asked("")
+
+    def _asked(self, subagent: str) -> tuple[Fact, ...]:
+        """A hook that can answer a question or a plan raises it in a line of its own."""
         if self.tool_name in TERMINAL_TOOLS:
             return ()
-        rules = ", ".join(map(_spell_rule, self.suggested_rules))
-        scopes = {"run": f"{rules} for the rest of the session"} if rules else {}
-        reason = f"asked by the subagent {self.agent_type}" if self.agent_id and self.agent_type else ""
-        call = (self.call_id, self.tool_name, reason, self.arguments)
-        return (facts.Asked(*call, category=category_of(self.tool_name), scopes=scopes),)
+        call = (self.call_id, self.tool_name, self.reason, self.arguments)
+        return (facts.Asked(*call, category=self.category, scopes=self.scopes, subagent=subagent),)
 
 
 class _ToolResult(_ToolEvent):
@@ -128,7 +175,7 @@ class PostToolUse(_ToolResult, tag="PostToolUse"):
         return f"finished {super().describe()}"
 
     def entry(self) -> Entry:
-        return Entry("result", _spell_response(self.tool_response), self.tool_use_id, True)
+        return Entry("result", _spell_response(self.tool_response), self.tool_use_id, True, self.subagent)
 
 
 class PostToolUseFailure(_ToolResult, tag="PostToolUseFailure"):
@@ -138,60 +185,94 @@ class PostToolUseFailure(_ToolResult, tag="PostToolUseFailure"):
         return f"failed {super().describe()}"
 
     def entry(self) -> Entry:
-        return Entry("result", self.error, self.tool_use_id, False)
+        return Entry("result", self.error, self.tool_use_id, False, self.subagent)
 
 
 class Notification(HookEvent, tag="Notification"):
     message: str = ""
+    notification_type: Any = None
 
     def describe(self) -> str:
         return self.message or self.type
 
+    def entry(self) -> Entry:
+        return Entry("note", minor=self.notification_type in ("idle_prompt", "permission_prompt"))
 
-class Stop(HookEvent, tag="Stop"):
+    def facts(self) -> tuple[Fact, ...]:
+        # A turn that is interrupted in the terminal has no Stop.
+        return (facts.TurnEnded(),) if self.notification_type == "idle_prompt" else ()
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return ()
+
+
+class _TurnEnd(HookEvent):
     """A turn is over. The session is not."""
 
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return (facts.TaskStopped(""),)
+
+
+class Stop(_TurnEnd, tag="Stop"):
     last_assistant_message: str | None = None
+    background_tasks: Any = None
 
     def describe(self) -> str:
         return self.last_assistant_message or "turn ended"
 
     def entry(self) -> Entry:
-        return Entry("said", self.last_assistant_message or "")
+        words = self.last_assistant_message
+        return Entry("said", words) if words else Entry("note", minor=True)
 
     def facts(self) -> tuple[Fact, ...]:
-        return (facts.TaskStopped(""),)
+        tasks = self.background_tasks
+        # A subagent that is killed has no SubagentStop.
+        alone = isinstance(tasks, list) and not any(isinstance(t, dict) and "agent_type" in t for t in tasks)
+        said = facts.Said(self.last_assistant_message or "")
+        return (said, facts.TaskStopped(""), facts.TurnEnded(no_subagents=alone))
 
 
-class StopFailure(HookEvent, tag="StopFailure"):
+class StopFailure(_TurnEnd, tag="StopFailure"):
     error: Any = None
 
     def describe(self) -> str:
         return f"turn failed: {self.error}"
 
     def entry(self) -> Entry:
-        return Entry("note", ok=False)
+        return Entry("note", ok=False, task=self.subagent)
 
     def facts(self) -> tuple[Fact, ...]:
-        return (facts.TaskStopped(""),)
+        stopped = facts.TaskStopped(self.subagent)
+        return (stopped,) if self.subagent else (stopped, facts.TurnEnded(failed=True))
 
 
-class SubagentStart(HookEvent, tag="SubagentStart"):
+class _SubagentEvent(HookEvent):
+    def facts_as_released(self) -> tuple[Fact, ...]:
+        return ()
+
+
+class SubagentStart(_SubagentEvent, tag="SubagentStart"):
     def describe(self) -> str:
         return f"subagent started: {self.agent_type}"
 
     def entry(self) -> Entry:
-        return Entry("stage", key=self.agent_id or "", opens=True)
+        return Entry("stage", key=self.subagent, task=self.subagent, opens=True)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.Working(self.subagent, starts=True),)
 
 
-class SubagentStop(HookEvent, tag="SubagentStop"):
+class SubagentStop(_SubagentEvent, tag="SubagentStop"):
     last_assistant_message: str | None = None
 
     def describe(self) -> str:
         return f"subagent finished: {self.agent_type}"
 
     def entry(self) -> Entry:
-        return Entry("stage", self.last_assistant_message or "", self.agent_id or "")
+        return Entry("stage", self.last_assistant_message or "", self.subagent, task=self.subagent)
+
+    def facts(self) -> tuple[Fact, ...]:
+        return (facts.TaskStopped(self.subagent),) if self.subagent else ()
 
 
 class SessionEnd(HookEvent, tag="SessionEnd"):
@@ -205,6 +286,9 @@ class SessionEnd(HookEvent, tag="SessionEnd"):
 
     def facts(self) -> tuple[Fact, ...]:
         # Claude Code does not say whether the work succeeded.
+        return (facts.Ended(None, assumed=True),)
+
+    def facts_as_released(self) -> tuple[Fact, ...]:
         return (facts.Ended(self.reason),)
 
 
@@ -234,6 +318,6 @@ _PLAIN = (
 DIALECT = Dialect(
     "claude-code",
     *(SessionStart, UserPromptSubmit, PreToolUse, PermissionRequest, PostToolUse, PostToolUseFailure),
-    *(Notification, Stop, StopFailure, SubagentStart, SubagentStop, SessionEnd),
+    *(PreSkillShellCommand, Notification, Stop, StopFailure, SubagentStart, SubagentStop, SessionEnd),
     *(type(name, (HookEvent,), {}, tag=name) for name in _PLAIN),
 )

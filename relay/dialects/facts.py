@@ -88,6 +88,8 @@ class TurnEnded(Struct):
     """The agent waits for a prompt, once no subagent is `Working`."""
 
     failed: bool = False
+    # The harness says that none is.
+    no_subagents: bool = False
 
 
 class Attached(Struct):

@@ -285,6 +285,8 @@ class Attached(RelayEvent, tag="relay.attached"):
 class MessageDelivered(RelayEvent, tag="relay.message_delivered"):
     quiet = True
     message: int
+    # The agent goes to work on it at once, even if its turn has just ended.
+    resumes: bool = False
 
     def describe(self) -> str:
         return f"the agent got message {self.message}"
@@ -293,7 +295,7 @@ class MessageDelivered(RelayEvent, tag="relay.message_delivered"):
         return Entry("note", key=f"message-{self.message}", ok=True)
 
     def facts(self) -> tuple[Fact, ...]:
-        return (facts.Delivered(self.message),)
+        return (facts.Delivered(self.message), *([facts.Working()] if self.resumes else []))
 
 
 class Note(RelayEvent, tag="relay.note"):

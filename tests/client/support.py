@@ -26,7 +26,7 @@ def pending(daemon, count=1):
 
 
 def spool_files():
-    return sorted((Path(os.environ["XDG_STATE_HOME"]) / "relay-spool").glob("*"))
+    return sorted((Path(os.environ["XDG_STATE_HOME"]) / "relay-spool").glob("*.*"))
 
 
 def spooled():

@@ -1,123 +1,298 @@
 """Claude Code's hooks: which of them ask, how they are answered, and the settings that call them."""
 
+import hashlib
 import math
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec import Struct
 
 from relay import wire
-from relay.adapters.hooks.harness import Asking, HookCall, Options, Verdict, parse
+from relay.adapters.hooks.harness import Asking, HookCall, Options, Verdict, parse, relay_line
 from relay.client import naming
 from relay.client.errors import RelayError
 
+if TYPE_CHECKING:
+    from relay.dialects.claude_code import PermissionRequest
+
 # Apart from the terminal's requests, which the end of a turn abandons.
 HEADLESS_TASK = "headless"
-# As in the dialect, which is too slow to import here: these need an answer in words.
-TERMINAL_TOOLS = ("AskUserQuestion", "ExitPlanMode")
+QUESTION_TOOL, PLAN_TOOL = "AskUserQuestion", "ExitPlanMode"
+# These need an answer in words, so only their own dialog is relayed.
+TERMINAL_TOOLS = (QUESTION_TOOL, PLAN_TOOL)
+COMMAND_TOOLS = ("Bash", "PowerShell", "Monitor")
+# A skill's inline command has an event of its own in place of PreToolUse.
+BEFORE_CALL = ("PreToolUse", "PreSkillShellCommand")
+AFTER_CALL = ("PostToolUse", "PostToolUseFailure")
+TURN_ENDS = ("Stop", "StopFailure")
 EVENTS = (
-    "SessionStart",
-    "UserPromptSubmit",
-    "PreToolUse",
-    "PermissionRequest",
-    "PostToolUse",
-    "PostToolUseFailure",
-    "Notification",
-    "SubagentStart",
-    "SubagentStop",
-    "Stop",
-    "StopFailure",
-    "SessionEnd",
+    *("SessionStart", "UserPromptSubmit", "MessageDisplay", *BEFORE_CALL, "PermissionRequest", *AFTER_CALL),
+    *("Notification", "SubagentStart", "SubagentStop", *TURN_ENDS, "SessionEnd"),
 )
+# After these, a hook stays in the background to start the next turn with a person's message.
+WAKING_EVENTS = ("UserPromptSubmit", "Stop")
+WAKING_SECONDS = 7 * 86400
+# Offering an edit publishes the input a second time.
+EDITABLE_BYTES_MAX = 256 << 10
+SAYING_CHARS_MAX = 64 << 10
+ALLOWED_MAX = 100
 
 
-class _Input(msgspec.Struct):
+class _Option(Struct):
+    label: str
+    description: str = ""
+
+
+class _Question(Struct, rename="camel"):
+    question: str
+    options: list[_Option] = []
+    multi_select: bool = False
+
+
+class _Input(Struct):
     session_id: str
     hook_event_name: str
     cwd: str | None = None
+    transcript_path: str | None = None
+    agent_id: str | None = None
+    notification_type: Any = None
     tool_name: str = ""
     tool_input: Any = None
     tool_use_id: str = ""
+    last_assistant_message: str | None = None
+    delta: str = ""
+    final: bool = True
 
 
 class ClaudeCode(HookCall):
     name = "claude-code"
+    reads_messages = "Claude Code reads a message after its next tool call, or at once if it is idle."
+    stops_silently = True
 
     def __init__(self, data: bytes, options: Options) -> None:
         self._data = data
         self._options = options
         self._input = given = parse(data, _Input)
-        self.session = given.session_id
-        self.directory = os.environ.get("CLAUDE_PROJECT_DIR") or given.cwd
-        self.begins_session = given.hook_event_name == "SessionStart"
+        self._event = event = given.hook_event_name
+        self._attended = options.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
+        self.session, self.subagent = given.session_id, given.agent_id or ""
+        self.directory = options.environ.get("CLAUDE_PROJECT_DIR") or given.cwd
+        self.begins_session, self.ends_session = event == "SessionStart", event == "SessionEnd"
+        self.is_prompt = event == "UserPromptSubmit" and not self._is_injected()
+        self.precedes_call = event in BEFORE_CALL
+        self.takes_messages = event in (*AFTER_CALL, "Stop")
+        # Under `claude -p`, a hook in the background would hold up the turn.
+        self.may_stay = self._attended
+        if self.subagent:
+            return
+        if event in TURN_ENDS or given.notification_type == "idle_prompt":
+            self.idle = True
+        elif event in ("UserPromptSubmit", *BEFORE_CALL):
+            self.idle = False
 
-    def is_request(self) -> bool:
-        event, tool, options = self._input.hook_event_name, self._input.tool_name, self._options
-        if tool in TERMINAL_TOOLS:
+    def _is_injected(self) -> bool:
+        from relay.dialects.claude_code import UserPromptSubmit
+
+        return parse(self._data, UserPromptSubmit).injected
+
+    def catch_up(self) -> list[bytes]:
+        # Without the helper, reading the transcript would cost each hook more than all the rest.
+        seldom = self._event in (*TURN_ENDS, "SubagentStop", "SessionEnd")
+        if not (self._input.transcript_path and (self._options.agent or seldom)):
+            return []
+        from relay.adapters.hooks.claude_code_usage import new_totals
+
+        # In a terminal, Claude Code makes calls of its own, such as for a title, that no transcript has.
+        return new_totals(self._input.transcript_path, self.state, partial=self._attended)
+
+    def lines(self) -> list[bytes]:
+        given = self._input
+        if self._event == "MessageDisplay":
+            return self._said(given.delta, given.final)
+        if self._event == "PermissionRequest" and self._was_allowed():
+            return []
+        earlier = self._said("", True)
+        if self._event == "Stop" and not self._is_news(given.last_assistant_message or "", "stop"):
+            whole = parse(self._data, dict[str, Any])
+            return [*earlier, msgspec.json.encode(whole | {"last_assistant_message": None})]
+        if self._event == "UserPromptSubmit":
+            self.state.pop("said", None)
+        return [*earlier, self._data]
+
+    def _said(self, piece: str, final: bool) -> list[bytes]:
+        """The model's words come a few lines to a hook, and are published a message to a line."""
+        saying = self.state.setdefault("saying", {})
+        text = saying.pop(self.subagent, "") + piece
+        if not final and len(text) < SAYING_CHARS_MAX:
+            saying[self.subagent] = text
+        elif text.strip() and (self.subagent or self._is_news(text, "display")):
+            return [relay_line("said", text=text, task=self.subagent)]
+        return []
+
+    def _is_news(self, text: str, source: str) -> bool:
+        """A turn's last words come twice, in either order: as they are displayed, and with its Stop."""
+        digest = wire.line_digest(text.strip().encode())
+        earlier_digest, earlier_source = self.state.pop("said", ("", ""))
+        if earlier_digest == digest and earlier_source != source:
             return False
-        if event == "PreToolUse" and options.headless:
-            return options.tools is None or bool(options.tools.fullmatch(tool))
-        return event == "PermissionRequest"
+        self.state["said"] = [digest, source]
+        return True
 
-    def asking(self, clean: Callable[[bytes], bytes]) -> Asking:
-        from relay.dialects.claude_code import PermissionRequest, category_of
+    def asking(self, clean: Callable[[bytes], bytes]) -> Asking | None:
+        if self._event == "PermissionRequest" and not self._was_allowed():
+            return self._dialog(_as_request(clean(self._data)))
+        if not (self._event in BEFORE_CALL and self._is_gated()):
+            return None
+        id = self._input.tool_use_id or naming.new_id("call")
+        call = self._described(_as_request(clean(self._data)))
+        request = relay_line("approval_requested", id=id, task=HEADLESS_TASK, **call)
+        return Asking(id, [self._data, request], HEADLESS_TASK)
 
-        call = self._input
-        if call.hook_event_name == "PermissionRequest":
-            return Asking(parse(clean(self._data), PermissionRequest).call_id)
-        id = call.tool_use_id or naming.new_id("call")
-        arguments = call.tool_input if isinstance(call.tool_input, dict) else {"input": call.tool_input}
-        request = {"type": "relay.approval_requested", "id": id, "task": HEADLESS_TASK}
-        request |= {"tool": call.tool_name, "class": category_of(call.tool_name)}
-        return Asking(id, HEADLESS_TASK, [clean(wire.encode(request | {"input": arguments}))])
+    def _is_gated(self) -> bool:
+        tool, pattern = self._input.tool_name, self._options.tools
+        if not self._options.headless or tool in TERMINAL_TOOLS:
+            return False
+        # Whoever gates Bash means every way of running a command.
+        names = (tool, "Bash") if tool in COMMAND_TOOLS else (tool,)
+        return pattern is None or any(map(pattern.fullmatch, names))
 
-    def answer(self, verdict: Verdict) -> object:
-        from relay.dialects.claude_code import PermissionRequest
+    def _dialog(self, request: "PermissionRequest") -> Asking | None:
+        id, arguments = request.call_id, request.arguments
+        if request.tool_name == QUESTION_TOOL:
+            if not (questions := list(map(_in_relay_form, self._questions()))):
+                return None
+            asked = relay_line("question_asked", id=id, questions=questions, subagent=self.subagent)
+            return Asking(id, [self._data, asked])
+        if request.tool_name == PLAN_TOOL:
+            if not isinstance(plan := arguments.get("plan"), str):
+                return None
+            call = {"tool": PLAN_TOOL, "class": "plan", "input": {"plan": plan}, "subagent": self.subagent}
+            return Asking(id, [self._data, relay_line("approval_requested", id=id, **call)])
+        call = self._described(request)
+        if "editable" not in call:
+            return Asking(id, [self._data])
+        details = relay_line("approval_details", id=id, reason=request.reason, scopes=request.scopes, **call)
+        return Asking(id, [details, self._data])
 
-        event = self._input.hook_event_name
-        remembers = verdict.remember and event == "PermissionRequest"
-        return _answer(
-            event, verdict, parse(self._data, PermissionRequest).suggested_rules if remembers else []
-        )
+    def _described(self, request: "PermissionRequest") -> dict[str, Any]:
+        runs_command = request.tool_name in COMMAND_TOOLS
+        call = {"tool": request.tool_name, "input": request.arguments, "subagent": self.subagent}
+        call["class"] = "command" if runs_command else request.category
+        # A hook can refuse a skill's inline command, but not change it.
+        can_change = self._event != "PreSkillShellCommand" and isinstance(self._input.tool_input, dict)
+        if can_change and len(self._data) <= EDITABLE_BYTES_MAX:
+            call["editable"] = [name for name in request.arguments if name == "command" or not runs_command]
+        return call
+
+    def _questions(self) -> list[_Question]:
+        with suppress(msgspec.ValidationError, TypeError, KeyError):
+            return msgspec.convert(self._input.tool_input["questions"], list[_Question])
+        return []
+
+    def _call_digest(self, arguments: object) -> str:
+        call = [self.subagent, self._input.tool_name, arguments]
+        return hashlib.sha256(msgspec.json.encode(call, order="sorted")).hexdigest()
+
+    def _was_allowed(self) -> bool:
+        """Headless, one of Claude Code's own `ask` rules asks again for a call that was just allowed."""
+        return self._call_digest(self._input.tool_input) in self.state.get("allowed", {}).values()
+
+    def answer(self, verdict: Verdict | None) -> object | None:
+        given, allowed = self._input, self.state.get("allowed", {})
+        if self._event in AFTER_CALL:
+            allowed.pop(given.tool_use_id, None)
+        if verdict is None:
+            if self._event != "PermissionRequest" or not self._was_allowed():
+                return None
+            digest = self._call_digest(given.tool_input)
+            del allowed[next(id for id in allowed if allowed[id] == digest)]
+            return _answer(self._event, Verdict(True))
+        changed = self._changed_input(verdict)
+        if self._event in BEFORE_CALL and verdict.allow:
+            allowed[given.tool_use_id] = self._call_digest(changed or given.tool_input)
+            self.state["allowed"] = dict(list(allowed.items())[-ALLOWED_MAX:])
+        return _answer(self._event, verdict, changed, self._permissions(verdict))
+
+    def _changed_input(self, verdict: Verdict) -> dict[str, Any] | None:
+        """From the hook's own input, since the relay's copy may be masked."""
+        changes = verdict.changes
+        if verdict.answers:
+            pairs = zip(self._questions(), verdict.answers, strict=True)
+            changes = {"answers": {one.question: ", ".join(chosen) for one, chosen in pairs}}
+        elif not (changes or self._input.tool_name == PLAN_TOOL):
+            return None
+        return dict(self._input.tool_input) | changes
+
+    def _permissions(self, verdict: Verdict) -> list[dict[str, Any]]:
+        if self._input.tool_name == PLAN_TOOL:
+            # Otherwise it could go on in a mode that asks less.
+            return [{"type": "setMode", "mode": "default", "destination": "session"}]
+        if not (verdict.remember and self._event == "PermissionRequest"):
+            return []
+        # Claude Code suggests saving the rules in a file, but a decision's scope ends with the run.
+        rules = _as_request(self._data).suggested_rules
+        grant = {"type": "addRules", "rules": rules, "behavior": "allow", "destination": "session"}
+        return [grant] if rules else []
+
+    def tell(self, text: str) -> object:
+        return {"hookSpecificOutput": {"hookEventName": self._event, "additionalContext": text}}
 
     @classmethod
     def refusal(cls, data: bytes, words: str) -> object | None:
         event = "PreToolUse"
         with suppress(RelayError):
             event = parse(data, _Input).hook_event_name
-        return (
-            _answer(event, Verdict(False, words), [])
-            if event in ("PreToolUse", "PermissionRequest")
-            else None
-        )
+        return _answer(event, Verdict(False, words)) if event in (*BEFORE_CALL, "PermissionRequest") else None
 
     @classmethod
     def settings(cls, command: str, options: Options) -> object:
         handler: dict[str, object] = {"type": "command", "command": command}
-        waiting = ("PermissionRequest", "PreToolUse") if options.headless else ("PermissionRequest",)
+        waiting = ("PermissionRequest", *BEFORE_CALL) if options.headless else ("PermissionRequest",)
         timed = handler | {"timeout": math.ceil(options.timeout)}
-        return {"hooks": {event: [{"hooks": [timed if event in waiting else handler]}] for event in EVENTS}}
+        hooks = {event: [{"hooks": [timed if event in waiting else handler]}] for event in EVENTS}
+        waking = handler | {"command": f"{command} --wake", "asyncRewake": True, "timeout": WAKING_SECONDS}
+        for event in WAKING_EVENTS if "--agent=" in command else ():
+            hooks[event].append({"hooks": [waking]})
+        return {"hooks": hooks}
 
 
-def _answer(event: str, verdict: Verdict, rules: list[dict[str, Any]]) -> object:
+def _as_request(data: bytes) -> "PermissionRequest":
+    """Any input about a call, read as the request for that call."""
+    from relay.dialects.claude_code import PermissionRequest
+
+    fields = parse(data, dict[str, Any]) | {"hook_event_name": "PermissionRequest"}
+    return parse(msgspec.json.encode(fields), PermissionRequest)
+
+
+def _in_relay_form(asked: _Question) -> dict[str, Any]:
+    return {
+        "text": asked.question,
+        "options": [option.label for option in asked.options],
+        "descriptions": [option.description for option in asked.options],
+        "multiple": asked.multi_select,
+    }
+
+
+def _answer(
+    event: str, verdict: Verdict, changed: dict[str, Any] | None = None, permissions: Sequence[object] = ()
+) -> object:
     behavior = "allow" if verdict.allow else "deny"
+    updated = {"updatedInput": changed} if verdict.allow and changed is not None else {}
     answer: dict[str, Any]
-    if event == "PreToolUse":
-        answer = {"permissionDecision": behavior}
+    if event in BEFORE_CALL:
+        answer = {"permissionDecision": behavior} | updated
         if not verdict.allow:
             answer["permissionDecisionReason"] = verdict.words
     else:
-        decision: dict[str, Any] = {"behavior": behavior}
+        decision: dict[str, Any] = {"behavior": behavior} | updated
         if not verdict.allow:
             decision |= {"message": verdict.words} | ({"interrupt": True} if verdict.stop else {})
-        elif rules:
-            # Claude Code suggests saving them in a file. A decision's scope ends with the run.
-            grant = {"type": "addRules", "rules": rules, "behavior": "allow", "destination": "session"}
-            decision["updatedPermissions"] = [grant]
+        elif permissions:
+            decision["updatedPermissions"] = permissions
         answer = {"decision": decision}
     output: dict[str, Any] = {"hookSpecificOutput": {"hookEventName": event} | answer}
-    if verdict.stop and event == "PreToolUse":
+    if verdict.stop and event in BEFORE_CALL:
         output |= {"continue": False, "stopReason": verdict.words}
     return output

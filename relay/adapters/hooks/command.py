@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Mapping
 from importlib import import_module
 from typing import cast
 
@@ -34,34 +34,49 @@ Options:
   --url URL        The relay. Default: RELAY_URL.
   -h, --help       Show this message and exit.
 """
-_FLAGS = ["settings", "headless", "tools=", "timeout=", "patience=", "url=", "connection=", "agent=", "help"]
+_FLAGS = ["settings", "headless", "tools=", "timeout=", "patience=", "url=", "help"]
+# `relay connect` writes these.
+_FLAGS += ["connection=", "agent=", "event=", "wake"]
 # Each adapter's module and class. Only the one that is called is imported.
 HARNESSES = {"claude-code": ("claude_code", "ClaudeCode")}
 
 
-def main(arguments: list[str]) -> int:
-    began, data = time.monotonic(), None
+def main(arguments: list[str], data: bytes | None = None, began: float | None = None) -> int:
+    """Do the hook's work in this process. `data` is its input, if that has been read."""
+    began = began or time.monotonic()
     try:
         given, names = parse_arguments(arguments)
         if given.keys() & {"-h", "--help"}:
             print(HELP, end="")
             return 0
-        if len(names) != 1 or names[0] not in HARNESSES:
-            raise RelayError(f"name the harness: relay hook {'|'.join(HARNESSES)}")
-        adapter, options = adapter_for(names[0]), options_from(given)
+        adapter, options = _adapter_named(names), options_from(given)
         if "--settings" in given:
             print(_settings(adapter, given, options))
         elif sys.stdin.isatty():
-            raise RelayError(f"the harness runs this command: relay hook {adapter.name} --settings shows how")
-        else:
+            raise RelayError(f"the harness runs this command: relay connect {adapter.name} sets that up")
+        elif not options.wake:
             # Imported here, so that a system that lacks what it needs still gets its denial below.
-            from relay.adapters.hooks.runner import Runner
+            from relay.adapters.hooks import direct
 
-            Runner(adapter(data := _read_input(), options), data, options, began).run(_say)
+            data = _read_input() if data is None else data
+            direct.run(*read_call(arguments, os.environ, data), began, _say)
     except Exception as error:
         print(f"relay: {_explain(error)}", file=sys.stderr)
-        return 0 if _fail_closed(arguments, data, _explain(error)) else 1
+        return _fail(arguments, data, _explain(error))
     return 0
+
+
+def read_call(arguments: list[str], environ: Mapping[str, str], data: bytes) -> tuple[HookCall, Options]:
+    given, names = parse_arguments(arguments)
+    options = options_from(given)
+    options.environ = environ
+    return _adapter_named(names)(data, options), options
+
+
+def _adapter_named(names: list[str]) -> type[HookCall]:
+    if len(names) != 1 or names[0] not in HARNESSES:
+        raise RelayError(f"name the harness: relay hook {'|'.join(HARNESSES)}")
+    return adapter_for(names[0])
 
 
 def adapter_for(name: str) -> type[HookCall]:
@@ -75,21 +90,25 @@ def _explain(error: Exception) -> str:
     return str(error) if isinstance(error, RelayError) else f"the hook failed: {type(error).__name__}"
 
 
-def _fail_closed(arguments: list[str], data: bytes | None, problem: str) -> bool:
-    """Headless, deny after any error, also one in these very arguments. Returns whether it did."""
-    headless = any(word.startswith("--hea") for word in arguments)
-    if not headless or "--settings" in arguments or sys.stdin.isatty():
-        return False
+def _fail(arguments: list[str], data: bytes | None, problem: str) -> int:
+    """The exit status. Headless, this denies after any error, also one in these very arguments."""
+    if "--settings" in arguments or sys.stdin.isatty():
+        return 1
     adapter = adapter_for(next((word for word in arguments if word in HARNESSES), "claude-code"))
-    if refusal := adapter.refusal(data or _read_input(), f"Not approved: {problem}"):
+    headless = any(word.startswith("--hea") for word in arguments)
+    if headless and (refusal := adapter.refusal(data or _read_input(), f"Not approved: {problem}")):
         _say(refusal)
-    return bool(refusal)
+        return 0
+    return adapter.failure_status
 
 
-def _say(answer: object) -> None:
-    # The harness may be gone.
-    with suppress(OSError):
+def _say(answer: object) -> bool:
+    try:
         write_all(sys.stdout.fileno(), msgspec.json.encode(answer) + b"\n")
+    except OSError:
+        # The harness is gone.
+        return False
+    return True
 
 
 def _read_input() -> bytes:
@@ -106,6 +125,8 @@ def parse_arguments(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
 
 def options_from(given: dict[str, str]) -> Options:
     options = Options(given.get("--url"), "--headless" in given, connection=given.get("--connection"))
+    options.event, options.wake = given.get("--event", ""), "--wake" in given
+    options.agent = int(agent) if (agent := given.get("--agent", "")).isdecimal() else None
     for name in ("timeout", "patience"):
         try:
             if (text := given.get(f"--{name}")) is not None:

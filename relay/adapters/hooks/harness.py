@@ -2,8 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -22,50 +22,113 @@ class Options(Struct):
     patience: float | None = None
     # The file that `relay connect` saved. It stands in for `url` and the environment.
     connection: str | None = None
+    # The agent's process id. With it, a helper process does the hook's work.
+    agent: int | None = None
+    # The event's name, for a harness whose input leaves it out.
+    event: str = ""
+    # This hook publishes nothing. It waits in the background for a message to an idle session.
+    wake: bool = False
+    # The hook's own. In the helper, `os.environ` is that of the agent's first hook.
+    environ: Mapping[str, str] = {}
 
 
 class Verdict(Struct):
-    """`words` are for the model. `remember` is the scope `run`, and `stop` says that the run is cancelled."""
+    """What the agent is to do with a call. `words` are for the model."""
 
     allow: bool
     words: str = ""
+    # The scope is `run`.
     remember: bool = False
+    # The run is cancelled.
     stop: bool = False
+    # The fields of the input that a person has changed.
+    changes: dict[str, Any] = {}
+    # What a person has answered, in a list for each question.
+    answers: list[list[str]] = []
 
 
 class Asking(Struct):
-    """`lines` follow the hook's own input, where that raises no approval. `id` and `task` name the call."""
+    """All the lines of a request, of which the last one asks. `id` and `task` name the call."""
 
     id: str
+    lines: list[bytes]
     task: str = ""
-    lines: list[bytes] = []
 
 
 class HookCall(ABC):
-    """Every call is a process of its own, so an adapter imports as little as it can, and its dialect late."""
+    """A call may be a process of its own, so an adapter imports as little as it can, and its dialect late.
+
+    The runner masks every line that an adapter gives it.
+    """
 
     # The harness's name on the command line, which is also its dialect's and its runs' label.
     name: ClassVar[str]
+    # A sentence for people, on when this agent reads a message.
+    reads_messages: ClassVar[str]
+    # Whether an answer with `Verdict.stop` ends the turn there and then, with no further hook.
+    stops_silently: ClassVar[bool] = False
+    # The exit status after an error. It must not be one that blocks the agent.
+    failure_status: ClassVar[int] = 1
 
     session: str
     directory: str | None
-    begins_session: bool
+    subagent = ""
+    begins_session = False
+    ends_session = False
+    # A person typed a prompt, which lifts their cancel.
+    is_prompt = False
+    # A call is about to run, so a cancel can stop the run here.
+    precedes_call = False
+    # The answer to this hook can carry a message. See `tell`.
+    takes_messages = False
+    # A hook with `--wake` may wait in the background.
+    may_stay = False
+    # Whether the agent now waits for a prompt. None if this event does not say.
+    idle: bool | None = None
+    # JSON that lasts from one hook of a session to the next. The runner sets it before it calls a method.
+    state: dict[str, Any]
 
     @abstractmethod
     def __init__(self, data: bytes, options: Options) -> None:
         """Read the hook's input. Raises `RelayError` if it is none."""
 
     @abstractmethod
-    def is_request(self) -> bool:
-        """Whether the harness waits for this call's answer."""
+    def asking(self, clean: Callable[[bytes], bytes]) -> Asking | None:
+        """The request, if the harness waits for a decision. An id may depend on what `clean` masks."""
 
     @abstractmethod
-    def asking(self, clean: Callable[[bytes], bytes]) -> Asking:
-        """`clean` masks a line."""
+    def lines(self) -> list[bytes]:
+        """What to publish where the call asks nothing: as a rule, the hook's input."""
+
+    def catch_up(self) -> list[bytes]:
+        """What is new in the agent's own files, such as usage. It is published before each hook's lines.
+
+        The helper also calls this for some seconds after the latest hook, and when the agent has exited.
+        """
+        return []
+
+    def agent_exited(self) -> list[bytes]:
+        """The last lines of a session whose latest hook was this one, and did not end it."""
+        return []
+
+    def gives_way(self) -> bool:
+        """Whether to leave a waiting request to the terminal now. It is called a few times a second."""
+        return False
 
     @abstractmethod
-    def answer(self, verdict: Verdict) -> object:
-        """What to print, as JSON."""
+    def answer(self, verdict: Verdict | None) -> object | None:
+        """What to print as JSON, if anything. There is no verdict if nobody was asked, or nobody decided."""
+
+    @abstractmethod
+    def tell(self, text: str) -> object:
+        """The answer that gives the model a person's message."""
+
+    def wake(self, text: str) -> bool:
+        """Start a turn in the idle session with this message. Returns whether that worked.
+
+        The helper calls this on the session's latest call, if an adapter overrides it.
+        """
+        return False
 
     @classmethod
     @abstractmethod
@@ -84,3 +147,8 @@ def parse(data: bytes, shape: type[Shape]) -> Shape:
         return msgspec.json.Decoder(shape, float_hook=float).decode(line)
     except (msgspec.DecodeError, RecursionError) as error:
         raise RelayError(f"standard input is not a hook's JSON object in UTF-8: {error}") from None
+
+
+def relay_line(type: str, **fields: object) -> bytes:
+    """A line of the relay's own dialect, without the fields that are empty."""
+    return msgspec.json.encode({"type": f"relay.{type}"} | {k: v for k, v in fields.items() if v != ""})

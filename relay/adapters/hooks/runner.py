@@ -1,180 +1,141 @@
-"""One call of any harness's hook: publishes its input, and waits for a decision if it asks for one.
+"""One call of any harness's hook: publishes its input, and answers with a decision, a cancel or a message."""
 
-Every call is a process of its own, so this imports as little as it can.
-"""
-
-import os
-import select
-import signal
-import sys
-import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
-from typing import Any
 
-from relay.adapters.hooks.harness import HookCall, Options, Verdict
-from relay.client import naming, saved, spool_recovery
-from relay.client.address import Address
-from relay.client.backlog import Backlog, settled
-from relay.client.errors import Refused, RelayError, Unreachable
+from relay import wire
+from relay.adapters.hooks.harness import Asking, HookCall, Options, Verdict, relay_line
+from relay.adapters.hooks.link import Link
+from relay.adapters.hooks.session_state import SessionState
+from relay.client.backlog import settled
 from relay.client.masking import Mask
-from relay.client.requests import Answer, Request
-from relay.client.spool import Spool
-from relay.client.sync_sender import SyncSender
+from relay.client.requests import Answer
 
 PATIENCE_SECONDS = 0.6
 # Headless, giving up denies a call, so a relay that is merely slow gets longer.
 HEADLESS_PATIENCE_SECONDS = 3.0
-# Kept back from the hook's timeout, for starting the interpreter and for the last word.
+# Kept back from the hook's timeout, for starting the interpreter and for closing the request.
 MARGIN_SECONDS = (1.0, 5.0)
-RETRY_SECONDS = 0.5
+# The relay lets far fewer messages wait for one run.
+GIVEN_MAX = 100
 
+# Prints an answer for the harness, and returns whether that worked.
+Say = Callable[[object], bool]
 
-class _Stopped(Exception):
-    """The harness has ended the hook."""
+_TIMED_OUT = Answer(False, "timeout", "nobody decided before the hook's timeout")
 
 
 class Runner:
-    def __init__(self, call: HookCall, data: bytes, options: Options, began: float) -> None:
+    def __init__(
+        self, call: HookCall, options: Options, mask: Mask, state: SessionState, began: float
+    ) -> None:
         self._call = call
         self._options = options
-        self._address = saved.load(options.connection) if options.connection else Address.parse(options.url)
-        self._mask = Mask(self._address.token)
-        self._line = self._mask.clean(data)
-        self._spool = Spool()
-        self._fails_closed = call.is_request() and options.headless
-        usual = HEADLESS_PATIENCE_SECONDS if self._fails_closed else PATIENCE_SECONDS
+        self._state = state
+        with state.locked() as call.state:
+            self._earlier = call.catch_up()
+            self.asking = call.asking(mask.clean)
+            self._lines = [] if self.asking else call.lines()
+        self.fails_closed = self.asking is not None and options.headless
+        # Whether the agent waits for a prompt once this call is answered. None if that has not changed.
+        self.idle = call.idle
+        usual = HEADLESS_PATIENCE_SECONDS if self.fails_closed else PATIENCE_SECONDS
         self._patience = options.patience or usual
         margin = min(max(options.timeout / 10, MARGIN_SECONDS[0]), MARGIN_SECONDS[1], options.timeout / 2)
         self._deadline = began + options.timeout - margin
-        self._refusal: Refused | None = None
 
-    def run(self, say: Callable[[object], None]) -> None:
-        """Raises only before it has answered through `say`."""
-        reach_by = min(time.monotonic() + self._patience, self._deadline)
-        with (
-            closing(self._inherit(reach_by)) as backlog,
-            closing(SyncSender(self._address, backlog)) as sender,
+    def reach_by(self) -> float:
+        """When to stop trying to reach the relay, counted from now."""
+        now = time.monotonic()
+        return now + min(self._patience, max(self._deadline - now, PATIENCE_SECONDS))
+
+    def run(self, link: Link, say: Say) -> None:
+        if self.asking:
+            self._ask(self.asking, link, say)
+        else:
+            self._report(link, say)
+
+    def _report(self, link: Link, say: Say) -> None:
+        call = self._call
+        link.send([*self._earlier, *self._lines], is_prompt=call.is_prompt)
+        if call.precedes_call and link.cancel:
+            link.send(self._answer(_stop(link.cancel), say))
+        # In mid-turn, a message would lift the cancel that is about to stop the turn.
+        elif (
+            call.takes_messages
+            and not call.subagent
+            and (call.idle or not link.cancel)
+            and give_messages(link, self._state, lambda text: say(call.tell(text)))
         ):
-            if self._call.is_request():
-                self._ask(sender, reach_by, say)
-            else:
-                self._report(sender, reach_by)
-        if lost := len(backlog) - backlog.on_disk:
-            print(
-                f"relay: {lost} events are lost: the spool did not take them ({backlog.trouble})",
-                file=sys.stderr,
-            )
-        if self._refusal and not self._fails_closed:
-            raise self._refusal
+            self.idle = False
+        else:
+            self._answer(None, say)
 
-    def _inherit(self, deadline: float) -> Backlog:
-        """Go on with what earlier calls of this session could not send, so that its events stay in order."""
-        name, run = self._call.name, naming.as_run_id(self._call.session)
-        labels = naming.run_labels(name, self._call.directory)
-        newest = None
-        for backlog in spool_recovery.claim_each(self._spool, self._address, run):
-            if newest is not None:
-                with suppress(RelayError):
-                    spool_recovery.send(newest, self._address, deadline)
-                newest.close()
-            newest = backlog
-        return Backlog.new(self._spool, self._address, run, labels, name) if newest is None else newest
-
-    def _report(self, sender: SyncSender, deadline: float) -> None:
-        try:
-            try:
-                sender.connect(deadline)
-            finally:
-                sender.add([self._line])
-            sender.send_all(deadline)
-            if self._call.begins_session:
-                spool_recovery.send_all(self._spool, self._address, deadline=deadline)
-        except Unreachable:
-            pass
-        except Refused as refusal:
-            self._refusal = refusal
-
-    def _ask(self, sender: SyncSender, reach_by: float, say: Callable[[object], None]) -> None:
-        asking = self._call.asking(self._mask.clean)
-        answer = self._await_answer(sender, Request([self._line, *asking.lines]), reach_by)
-        if verdict := self._verdict_for(answer):
-            say(self._call.answer(verdict))
+    def _ask(self, asking: Asking, link: Link, say: Say) -> None:
+        answer = link.ask([*self._earlier, *asking.lines], self._deadline, self._call.gives_way)
+        answer = _TIMED_OUT if answer is None else answer
+        verdict = _stop(link.cancel) if link.cancel else self._verdict_for(answer)
+        lines = self._answer(verdict, say)
         # An abandoned request is closed already, and its id may by now be that of a newer one.
         if answer.how != "abandoned":
-            by = "" if answer.decided or answer.how == "cancelled" else "the hook"
-            allowed = verdict.allow if verdict else None
-            sender.add([self._mask.clean(settled(asking.id, allowed, by, asking.task))])
-        if sender.welcomed:
-            seconds = min(self._patience, max(self._deadline - time.monotonic(), PATIENCE_SECONDS))
-            with suppress(RelayError):
-                sender.send_all(time.monotonic() + seconds)
-
-    def _await_answer(self, sender: SyncSender, request: Request, reach_by: float) -> Answer:
-        try:
-            try:
-                sender.connect(reach_by)
-            finally:
-                sender.add(request.lines, request)
-            _on_stop(_raise_stopped)
-            threading.Thread(target=_stop_when_nobody_reads, daemon=True).start()
-            self._wait(sender, request)
-        except _Stopped:
-            request.fail("the hook was stopped")
-        except RelayError as error:
-            self._refusal = error if isinstance(error, Refused) else None
-            request.fail(str(error))
-        finally:
-            _on_stop(signal.SIG_IGN)
-        if sender.cancel:
-            return Answer(False, "cancelled", sender.cancel.reason, sender.cancel.by)
-        if request.outcome is None:
-            return Answer(False, "timeout", "nobody decided before the hook's timeout")
-        return request.outcome
-
-    def _wait(self, sender: SyncSender, request: Request) -> None:
-        """Once the relay has been reached, a restart of it is waited out."""
-        while request.waiting and not sender.cancel and (left := self._deadline - time.monotonic()) > 0:
-            try:
-                if sender.welcomed:
-                    sender.step(self._deadline)
-                else:
-                    sender.connect(time.monotonic() + min(left, HEADLESS_PATIENCE_SECONDS))
-            except Unreachable:
-                # Jittered, without importing random.
-                pause = RETRY_SECONDS * (0.5 + os.urandom(1)[0] / 255)
-                time.sleep(max(0, min(pause, self._deadline - time.monotonic())))
+            by = "" if answer.decided or link.cancel else "timeout" if answer is _TIMED_OUT else "the hook"
+            lines.insert(0, settled(asking.id, verdict.allow if verdict else None, by, asking.task))
+        link.send(lines)
 
     def _verdict_for(self, answer: Answer) -> Verdict | None:
         """None leaves the call to the harness's own prompt."""
-        if answer.how == "cancelled":
-            return Verdict(False, _with_note(f"The run was cancelled by {answer.by}", answer.note), stop=True)
-        if answer.decided:
-            words = "" if answer else _with_note(f"Denied by {answer.by}", answer.note)
-            return Verdict(answer.allowed, words, remember=answer.scope == "run")
-        return Verdict(False, f"Not approved: {answer.note}") if self._options.headless else None
+        if not answer.decided:
+            return Verdict(False, f"Not approved: {answer.note}") if self._options.headless else None
+        if not answer:
+            return Verdict(False, _with_note(f"Denied by {answer.by}", answer.note))
+        return Verdict(True, remember=answer.scope == "run", changes=answer.changes, answers=answer.answers)
+
+    def _answer(self, verdict: Verdict | None, say: Say) -> list[bytes]:
+        """Returns the lines that follow from the answer."""
+        call = self._call
+        with self._state.locked() as call.state:
+            output = call.answer(verdict)
+        if output is not None:
+            say(output)
+        if not (verdict and verdict.stop and call.stops_silently):
+            return []
+        self.idle = None if call.subagent else True
+        return [relay_line("turn_ended", task=call.subagent)]
+
+
+def give_messages(link: Link, session: SessionState, give: Callable[[str], bool]) -> bool:
+    """Give the agent, as one text, the messages that no hook has given it. Returns whether it got any."""
+    if not (waiting := {f"{m.seq} {wire.line_digest(m.text.encode())}": m for m in link.messages()}):
+        return False
+    # A message from before a cancel must not set the agent to work again.
+    if (cancel := link.cancel) and all(message.seq < cancel.seq for message in waiting.values()):
+        return False
+    # They are marked first: a message that a crash loses shows as not confirmed, but a repeat would not show.
+    with session.locked() as state:
+        given, confirmed = state.get("given", []), state.get("confirmed", [])
+        fresh = [key for key in waiting if key not in given]
+        state["given"] = [*given, *fresh][-GIVEN_MAX:]
+    if not session.lasts:
+        return False
+    arrived = bool(fresh) and give("\n\n".join(_in_words(waiting[key]) for key in fresh))
+    with session.locked() as state:
+        if arrived:
+            confirmed = state["confirmed"] = [*state.get("confirmed", []), *fresh][-GIVEN_MAX:]
+        else:
+            state["given"] = [key for key in state.get("given", []) if key not in fresh]
+    # An earlier hook's confirmation may not have reached the relay.
+    for key in filter(confirmed.__contains__, waiting):
+        link.confirm(waiting[key])
+    return arrived
+
+
+def _in_words(message: wire.Told) -> str:
+    return f"A message from {message.by}, who supervises this session through the relay:\n{message.text}"
+
+
+def _stop(cancel: wire.Cancelled) -> Verdict:
+    return Verdict(False, _with_note(f"The run was cancelled by {cancel.by}", cancel.reason), stop=True)
 
 
 def _with_note(words: str, note: str) -> str:
     return f"{words}: {note}" if note else words
-
-
-def _on_stop(handler: Any) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, handler)
-
-
-def _raise_stopped(number: int, frame: object) -> None:
-    # Once: a second signal must not break into the last word.
-    _on_stop(lambda number, frame: None)
-    raise _Stopped
-
-
-def _stop_when_nobody_reads() -> None:
-    """A harness that is killed sends no signal, and its request would wait out the timeout."""
-    output = select.poll()
-    # Linux reports these unasked, but macOS watches nothing for an empty mask.
-    output.register(sys.stdout.fileno(), select.POLLERR | select.POLLHUP)
-    if output.poll()[0][1] & (select.POLLERR | select.POLLHUP):
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

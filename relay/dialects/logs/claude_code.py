@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from relay.dialects import facts
 from relay.dialects.base import Entry, describe_call
+from relay.dialects.claude_code import SUBAGENT_TOOLS
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact, Usage
 from relay.dialects.logs.base import (
@@ -21,7 +22,6 @@ from relay.dialects.logs.base import (
 )
 
 NAME = "claude-code-log"
-_SUBAGENT_TOOLS = ("Agent", "Task")
 # The model that is named in messages which Claude Code makes up itself.
 _NO_MODEL = "<synthetic>"
 _INTERRUPTED = "[Request interrupted by user"
@@ -172,7 +172,7 @@ class Assistant(_MessageRow, tag="assistant"):
     def entry(self) -> Entry:
         text = "\n".join(self.message.texts())
         if call := self.message.block("tool_use"):
-            delegates = call.name in _SUBAGENT_TOOLS
+            delegates = call.name in SUBAGENT_TOOLS
             entry = Entry("call", text, call.id, arguments=arguments_of(call.input), delegates=delegates)
         elif self.failed:
             entry = Entry("note", text, ok=False)

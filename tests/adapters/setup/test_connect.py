@@ -140,7 +140,12 @@ def test_pasted_hooks_are_replaced_and_ask_for_as_much_as_before(connect, settin
     assert "hunter2" not in output and "for you to remove: tee log" in output
     [command] = commands(settings, "PreToolUse")
     assert "--connection" in command and command.endswith("--headless --timeout 1h")
-    assert commands(settings) == ["notify-send done", "tee log | relay hook claude-code", command]
+    assert commands(settings) == [
+        "notify-send done",
+        "tee log | relay hook claude-code",
+        command,
+        f"{command} --wake",
+    ]
 
 
 def test_a_hook_sends_to_the_stored_relay_whatever_a_project_sets(guarded, connect, settings, tmp_path):
