@@ -4,15 +4,20 @@ import random
 import re
 import textwrap
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from relay.client import Publisher
 from relay.client.keys import FORMATS, mask_keys
 from relay.client.masking import Mask
 from relay.core import calls
 from relay.dialects.facts import Asked
+from relay.display.arguments import likeness
 from relay.text import MASK
+from relay.views import ApprovalView
+from tests.support import free_port
 
 # Put together here, so that no scanner takes this file for a leak.
 BEGIN, END = (f"-----{word} RSA PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
@@ -127,3 +132,29 @@ def test_only_the_characters_of_a_key_are_ever_hidden(text):
 def test_a_call_knows_that_it_is_masked_even_when_it_is_set_aside(word, masked, padding):
     call = Asked("a1", "shell", input={"env": {"KEY": word}, "command": padding})
     assert calls.set_aside(call, 1).masked is masked
+
+
+def test_a_key_never_reaches_the_spool(tmp_path):
+    with Publisher("r1", url=f"ws://127.0.0.1:{free_port()}", spool_dir=tmp_path, mask_keys=True) as run:
+        run.publish({"env": f"KEY={KEYS[0]}"})
+        run.close(0)
+    (spooled,) = [path.read_text() for path in tmp_path.rglob("*.spool")]
+    assert "KEY=[masked]" in spooled and TAIL not in spooled
+
+
+@pytest.mark.parametrize("padding", ["", "x" * 5000], ids=["small", "set aside"])
+def test_masked_calls_that_look_alike_are_left_to_a_person_one_by_one(start, padding):
+    daemon = start('[[rule]]\nname = "fetch"\naction = "allow"\ntool = "fetch"\n')
+    agent = daemon.publisher()
+    for id, key in enumerate([*KEYS[:2], "no key"]):
+        call = {
+            "id": str(id),
+            "tool": "fetch",
+            "input": {"key": key, "body": padding},
+            "editable": ["key", "body"],
+        }
+        agent.send(json.dumps(cleaned({"type": "relay.approval_requested", **call})))
+    assert agent.expect(op="decision")["id"] == "2"
+    views = [msgspec.convert(view, ApprovalView) for view in daemon.approvals(state="pending")]
+    assert [(view.masked, view.editable, view.scopes) for view in views] == [(True, ["body"], {})] * 2
+    assert views[0].input == views[1].input and likeness(views[0]) != likeness(views[1])
