@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from relay import wire
+from relay.dialects.base import describe_call
 from relay.dialects.decoding import event_of
 from relay.display import outcomes
 from relay.display.arguments import Part, lay_out, lay_out_edit
@@ -60,7 +61,9 @@ def describe_record(record: wire.Record) -> tuple[str, str, str | None]:
         name, (text, entry) = record.kind, describe_own(record)
         if isinstance(record, wire.DecisionRecord):
             text = f"approval {record.approval} {text}"
-        if entry.detail and not isinstance(record, wire.RejectedRecord):
+            if record.input and record.changed:
+                text += describe_call("", {name: record.input.get(name) for name in record.changed})
+        if entry.detail and not isinstance(record, wire.RejectedRecord | wire.MessageRecord):
             text += f": {entry.detail}"
         text = one_line(text)
         if isinstance(record, wire.RunRecord):

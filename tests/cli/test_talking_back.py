@@ -69,6 +69,7 @@ def test_an_edit_is_shown_as_a_diff_and_in_a_terminal_sent_only_once_confirmed(d
     assert daemon.cli(*edit).stdout.decode().endswith(f"{diff}edited and allowed {agent.asked}\n")
     assert agent.expect(op="edited")["input"] == {"command": "make staging"}
     assert diff in daemon.cli("approvals", "--state", "decided").stdout.decode()
+    assert b"edited and allowed by local: make staging" in daemon.cli("log").stdout
 
 
 def test_tell_says_whether_the_message_has_arrived(daemon, spawn):
@@ -81,6 +82,7 @@ def test_tell_says_whether_the_message_has_arrived(daemon, spawn):
     telling = spawn("tell", "idle", "`go`", "--wait", "1m", RELAY_URL=daemon.url)
     agent.publish(line(type="relay.message_delivered", message=agent.expect(text="`go`")["seq"]))
     assert (telling.wait(PATIENCE_SECONDS), telling.stderr.read()) == (0, b"the agent has it\n")
+    assert daemon.cli("log").stdout.count(b"`go`") == 1
     agent_asking(daemon, "deaf")
     one_sentence(daemon.cli("tell", "deaf", "hello"), "does not take messages")
     assert b"10,001 characters" in daemon.cli("tell", "idle", "x" * 10_001).stderr

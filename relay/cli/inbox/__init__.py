@@ -33,7 +33,7 @@ def inbox(address: Address, run: str | None, labels: dict[str, str]) -> None:
             terminal.console().print(line, soft_wrap=True)
         for card in waiting.cards:
             if card.draft.strip():
-                click.echo(f"not sent to {card.name}: {visible(card.draft)}")
+                click.echo(f"your draft for {card.name}: {visible(card.draft)}")
 
 
 async def _serve(address: Address, waiting: Waiting) -> None:

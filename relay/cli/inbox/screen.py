@@ -209,14 +209,14 @@ class Screen:
         return max(0, self._app.output.get_size().rows - FIXED_ROWS)
 
     def _windows(self) -> HSplit:
-        def window(text: Callable[[], list[Text]], rows: int | None, wrap: bool = False) -> Window:
+        def window(text: Callable[[], list[Text]], rows: int | None) -> Window:
             control = FormattedTextControl(lambda: self._as_ansi(text()))
-            return Window(control, height=rows or Dimension(preferred=0), wrap_lines=wrap)
+            return Window(control, height=rows or Dimension(preferred=0))
 
         return HSplit(
             [
                 window(self._counts, 1),
-                window(lambda: [card.heading()] if (card := self._waiting.shown) else [], 2, wrap=True),
+                window(self._heading, 2),
                 window(lambda: self._lines[self._top : self._top + self._rows()], None),
                 window(self._label, 1),
                 Window(BufferControl(self._box), height=BOX_ROWS, wrap_lines=True),
@@ -239,6 +239,10 @@ class Screen:
             "Not up to date" if self._waiting.trouble else words + f" ({unread} replied to)" * bool(unread)
         )
         return [Text(f" {words}".ljust(self._width()), "reverse")]
+
+    def _heading(self) -> list[Text]:
+        card = self._waiting.shown
+        return list(card.heading().wrap(self._console, self._width())) if card else []
 
     def _label(self) -> list[Text]:
         if not (card := self._waiting.shown):

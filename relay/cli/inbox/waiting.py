@@ -1,5 +1,6 @@
 """The inbox's cards in their order, kept up to date with the relay, and what became of each answer."""
 
+import math
 import time
 from collections import Counter
 from contextlib import suppress
@@ -34,8 +35,8 @@ class Waiting:
         self.trouble = "connecting"
         self.news: dict[Key, Text] = {}
         self.replies_unread = 0
-        # Answered here, but perhaps still in a list that was on its way.
-        self._sent: set[Key] = set()
+        # When the relay took each answer. A list that was asked for before then may still have its card.
+        self._sent: dict[Key, float] = {}
         # Those of the news whose agent has yet to confirm, each with its record's seq.
         self._unconfirmed: dict[Key, tuple[Action, int]] = {}
         self._closed_at = 0.0
@@ -51,13 +52,17 @@ class Waiting:
     async def refresh(self) -> bool:
         """Whether something new waits."""
         try:
+            asked_at = time.monotonic()
             views = await in_thread(self._fetch)
-            fresh = {(card := card_for(view)).key: card for view in views}
+            self._sent = {key: taken_at for key, taken_at in self._sent.items() if taken_at >= asked_at}
+            listed = list(map(card_for, views))
+            # A run comes back if its reply is never confirmed.
+            fresh = {card.key: card for card in listed if not _has_unread_reply(card)}
             shown = self.shown
             if shown and not shown.closed and shown.key not in fresh:
                 shown.closed = await in_thread(partial(self._fate, shown))
                 self._closed_at = time.monotonic()
-            arrived = self._merge(fresh)
+            arrived, self.replies_unread = self._merge(fresh), sum(map(_has_unread_reply, listed))
             await self._follow_up()
         except Unreachable as error:
             self.trouble = f"{error}; trying again"
@@ -70,7 +75,7 @@ class Waiting:
         if not (shown := self.shown):
             return
         if shown.closed:
-            self._report(shown, f"{shown.name} {shown.closed}", "warn", unsent=shown.draft)
+            self._report(shown, f"{shown.name} {shown.closed}", "warn", draft=shown.draft)
             del self.cards[0]
         grouped = self._grouped()
         own = [card for card in self.cards if card not in grouped]
@@ -81,7 +86,7 @@ class Waiting:
     def take_out(self, actions: list[Action]) -> None:
         """Go on to the next card while these are sent."""
         for action in actions:
-            self._sent.add(action.card.key)
+            self._sent[action.card.key] = math.inf
             self._report(action.card, f"sending the answer to {action.card.name}")
         self.cards = [card for card in self.cards if card.key not in self._sent]
         self._arrange()
@@ -97,9 +102,10 @@ class Waiting:
                 if error.code == "invalid":
                     self._bring_back(card, str(error))
                 else:
-                    self._sent.discard(card.key)
-                    self._report(card, str(error), "warn", unsent=card.draft)
+                    self._sent[card.key] = time.monotonic()
+                    self._report(card, str(error), "warn", draft=card.draft)
             else:
+                self._sent[card.key] = time.monotonic()
                 self._report(card, f"{action.done} {card.name}", "good")
                 self._unconfirmed[card.key] = action, seq
 
@@ -117,22 +123,18 @@ class Waiting:
             with suppress(Refused):
                 if (now := api.approval(self._address, card.view.approval)).at == card.view.at:
                     return f"was {terminal.spell_verdict(now)}"
-        return "waits no longer"
+        return "waits for you no longer"
 
     def _merge(self, fresh: dict[Key, AnyCard]) -> bool:
-        replied = {key for key, card in fresh.items() if _has_unread_reply(card)}
-        self.replies_unread = len(replied)
-        # A run whose reply is never confirmed needs a person again.
-        self._sent = (self._sent & fresh.keys()) - replied
         kept = []
         for card in self.cards:
             if now := fresh.pop(card.key, None):
                 card.view, card.closed = now.view, ""
-            if card is self.shown or (now and card.key not in replied):
+            if card is self.shown or now:
                 kept.append(card)
             elif card.draft.strip():
-                self._report(card, f"{card.name} waits no longer", "warn", unsent=card.draft)
-        arrived = [card for key, card in fresh.items() if key not in self._sent | replied]
+                self._report(card, f"{card.name} waits no longer", "warn", draft=card.draft)
+        arrived = [card for key, card in fresh.items() if key not in self._sent]
         self.cards = kept + arrived
         self._arrange()
         lingered = time.monotonic() - self._closed_at >= CLOSED_SECONDS
@@ -160,7 +162,7 @@ class Waiting:
 
     def _bring_back(self, card: Card, why: str) -> None:
         assert isinstance(card, AnyCard)
-        self._sent.discard(card.key)
+        del self._sent[card.key]
         self.cards.insert(1, card)
         self._report(card, why, "bad")
 
@@ -187,9 +189,9 @@ class Waiting:
             return outcomes.Sequel(), True
         return outcomes.of_message(run, seq), message.state != "waiting"
 
-    def _report(self, card: Card, words: str, tone: outcomes.Tone = "plain", unsent: str = "") -> None:
+    def _report(self, card: Card, words: str, tone: outcomes.Tone = "plain", draft: str = "") -> None:
         self.news.pop(card.key, None)
-        self.news[card.key] = _styled(words + (f". Not sent: {unsent}" if unsent.strip() else ""), tone)
+        self.news[card.key] = _styled(words + (f". Your draft: {draft}" if draft.strip() else ""), tone)
         if len(self.news) > NEWS_MAX:
             del self.news[next(iter(self.news))]
 

@@ -25,7 +25,7 @@ def test_calls_are_answered_oldest_first_and_identical_ones_together(daemon, ope
         assert agent.expect(op="decision", allow=False)["note"] == "not now,\nand not like that"
     assert "like that" not in inbox.sees("run late", "1 waiting")
     inbox.type("half a thought" + QUIT)
-    inbox.sees(f"not sent to {late.asked}: half a thought")
+    inbox.sees(f"your draft for {late.asked}: half a thought")
     assert inbox.process.wait(PATIENCE_SECONDS) == 0
     assert termios.tcgetattr(inbox.device)[3] & termios.ECHO
 
@@ -71,6 +71,15 @@ def test_an_edit_a_plan_a_question_and_idle_runs_wait_in_one_inbox(daemon, open_
     inbox.sees("1 waiting", "One more thing.")
 
 
+def test_a_run_whose_reply_is_never_confirmed_comes_back(start_daemon, open_inbox):
+    daemon = start_daemon("--message-timeout", "3s")
+    agent_idle(daemon)
+    inbox = open_inbox(daemon)
+    inbox.sees("Shall I push?")
+    daemon.control(op="tell", run="idle", text="Yes, do.")
+    inbox.sees("1 waiting: 1 idle run", "never confirmed its last message: Yes, do.", "Ctrl-Y send")
+
+
 def test_the_inbox_outlasts_a_restart_keeps_drafts_and_says_who_answered_first(daemon, open_inbox):
     agent_asking(daemon, "unlabelled", "make other")
     agents = [agent_asking(daemon, f"r{n}", labels={"team": "a"}) for n in range(2)]
@@ -86,7 +95,7 @@ def test_the_inbox_outlasts_a_restart_keeps_drafts_and_says_who_answered_first(d
     daemon.decide(agents[0].asked, False)
     inbox.sees(f"{agents[0].asked} was denied by local", "run r0", "my note")
     inbox.type("\t")
-    inbox.press(YES, "run r1", "Not sent: my note")
+    inbox.press(YES, "run r1", "Your draft: my note")
     inbox.sees(f"allowed {agents[1].asked}: the agent is offline")
 
 
