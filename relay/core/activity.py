@@ -21,10 +21,11 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
         case facts.Said():
             if fact.continues or fact.text.strip():
                 # Words that follow a call, a prompt or a turn's end are the start of something new.
-                before = run.last_said if fact.continues and run.speaking and not run.turn_over else ""
+                goes_on = fact.continues and run.speaking == fact.answer[WORDS] and not run.turn_over
+                before = run.last_said if goes_on else ""
                 run.last_said = (before + fact.text[:SAID_CHARS_MAX])[:SAID_CHARS_MAX]
                 resume(run)
-                run.speaking = True
+                run.speaking = fact.answer[WORDS]
         case facts.Working(subagent=""):
             resume(run)
         case facts.Working():
@@ -55,7 +56,7 @@ def stop_subagent(run: Run, name: str, seq: int, at: str) -> None:
 
 
 def resume(run: Run) -> None:
-    run.turn_over = run.speaking = False
+    run.turn_over, run.speaking = False, None
     _leave_idle(run)
 
 

@@ -42,6 +42,7 @@ def confirm(run: Run, seq: int, at: str) -> None:
         if message.seq == seq and not message.delivered_at:
             message.delivered_at = at
             _move(message, MessageState.DELIVERED)
+            run.speaking = None
             # It is a prompt like any other, unless the cancel came after it.
             if run.cancel and run.cancel.seq < seq:
                 activity.lift_cancel(run)

@@ -159,8 +159,8 @@ class Run(Struct, omit_defaults=True):
     prompts: list[str] = []
     doing: str = ""
     last_said: str = ""
-    # It has done nothing else since, so more words may belong to those.
-    speaking: bool = False
+    # The name of the answer that those are from, while more words may belong to them.
+    speaking: str | None = None
     # When its turn ended, until it is at work again, and the seq of that record.
     idle_since: str | None = None
     idle_seq: int = 0

@@ -161,6 +161,11 @@ class Update(AcpEvent, tag="session/update"):
     def kind(self) -> str:
         return str(self.params.update.get("sessionUpdate"))
 
+    @property
+    def _answer(self) -> str:
+        """Which of the model's answers a chunk is part of, where the agent says."""
+        return id if isinstance(id := self.params.update.get("messageId"), str) else ""
+
     def describe(self) -> str:
         update, kind = self.params.update, self.kind
         if kind in _CHUNKS:
@@ -178,10 +183,10 @@ class Update(AcpEvent, tag="session/update"):
     def _own_entry(self) -> Entry:
         update, kind = self.params.update, self.kind
         if kind in _CHUNKS:
-            return Entry(_CHUNKS[kind][0], text_of(update.get("content")), kind)
+            return Entry(_CHUNKS[kind][0], text_of(update.get("content")), kind + self._answer)
         key, status, raw = str(update.get("toolCallId")), update.get("status"), update.get("rawInput")
         if kind in ("tool_call", "tool_call_update") and status in _FINISHED:
-            return Entry("result", text_of(update.get("content")), key, status == "completed")
+            return Entry("result", _output_of(update), key, status == "completed")
         # Many agents announce a call before they know its input, and then state it anew.
         if kind == "tool_call" or (kind == "tool_call_update" and raw):
             call = ToolCall(
@@ -197,8 +202,8 @@ class Update(AcpEvent, tag="session/update"):
     def facts(self) -> tuple[Fact, ...]:
         update, kind = self.params.update, self.kind
         if kind == "agent_message_chunk" and not _place(update.get("_meta"))[0]:
-            return (facts.Said(text_of(update.get("content")), continues=True),)
-        if kind == "tool_call":
+            return (facts.Said(text_of(update.get("content")), True, self._answer),)
+        if kind in ("tool_call", "user_message_chunk"):
             return (facts.Working(),)
         return () if (usd := self._usd()) is None else (facts.Billed(self.params.session_id, usd),)
 
@@ -285,6 +290,13 @@ def _place(meta: Any) -> tuple[str, str]:
         case {"github.com/copilot": {"agentId": str(subagent)}}:
             return subagent, ""
     return "", ""
+
+
+def _output_of(update: dict[str, Any]) -> str:
+    match update:
+        case {"_meta": {"terminal_output_delta": {"data": str(text)}}} | {"rawOutput": str(text)}:
+            return text
+    return text_of(update.get("content"))
 
 
 def text_of(content: Any) -> str:

@@ -72,6 +72,8 @@ class Said(Struct):
 
     text: str
     continues: bool = False
+    # Where the harness names each of the model's answers: words continue only those of the same answer.
+    answer: str = ""
 
 
 class Working(Struct):

@@ -20,6 +20,8 @@ class Agent:
     stops_when_denied: bool = False
     # Its count of input tokens includes the cached ones. This matters only where it gives no total.
     input_includes_cache: bool = False
+    # Each turn's usage is all that the session has used in this process.
+    reports_running_total: bool = False
     # It leaves some of its model's calls out of the usage that it reports.
     reports_part_of_usage: bool = False
     # What it does in each mode that keeps calls from the relay.
@@ -59,6 +61,7 @@ COPILOT = Agent(
     "copilot",
     stops_when_denied=True,
     input_includes_cache=True,
+    reports_running_total=True,
     modes_that_decide={"autopilot": _EVERY_CALL, "allow_all": _EVERY_CALL},
 )
 _KNOWN = {agent.name: agent for agent in (CLAUDE, CODEX, GEMINI, OPENCODE, COPILOT)}

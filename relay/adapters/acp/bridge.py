@@ -26,7 +26,7 @@ class Bridge:
         self._sessions = sessions
         self._link = link
         self._turns = Turns(link)
-        self._requests = Requests(link, sessions, self._turns.add_reply)
+        self._requests = Requests(link, sessions, self._turns)
         self._mirroring = True
         self._takes_messages = True
         # The editor's requests whose results matter, other than prompts.

@@ -15,8 +15,6 @@ class Reply:
 
     result: dict[str, Any]
     words: str = ""
-    # The agent ends its turn on this result, so the words must start another.
-    ends_turn: bool = False
 
 
 class Dialog(ABC):
@@ -24,6 +22,8 @@ class Dialog(ABC):
     id: str
     # The result that neither allows nor refuses.
     cancelled: dict[str, Any]
+    # The agent ends its turn when this is refused, so any words must start another.
+    refusal_ends_turn = False
 
     @abstractmethod
     def events(self) -> list[object]:

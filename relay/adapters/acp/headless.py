@@ -41,6 +41,7 @@ class Headless:
         self._interrupted = 0
         self._gives_up_at = math.inf
         self._last_words = "\n"
+        self._message_id: Any = None
 
     def run(self, prompt: str, mode: str | None = None, stay_seconds: float = 0.0) -> int:
         """Returns 0 only if the agent ended its last turn of its own accord."""
@@ -141,11 +142,15 @@ class Headless:
     def _hear(self, line: bytes) -> None:
         message = messages.parse(line)
         if message.is_response:
+            self._end_line()
             self._inbox.put(message)
         elif message.is_request:
             error = {"code": messages.METHOD_NOT_FOUND, "message": "this client does not offer that"}
             self._agent.input.put(messages.write(id=message.id, error=error))
         elif field_of(update := message.param("update"), "sessionUpdate") == "agent_message_chunk":
+            if update.get("messageId") != self._message_id:
+                self._message_id = update.get("messageId")
+                self._end_line()
             words = text_of(update.get("content"))
             self._last_words = words or self._last_words
             self._screen.put((visible(words) if sys.stdout.isatty() else words).encode())

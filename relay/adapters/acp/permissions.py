@@ -1,12 +1,15 @@
-"""`session/request_permission`: which of the agent's options each decision picks."""
+"""`session/request_permission`: which of the agent's options each decision picks.
 
-import shlex
+No decision picks `allow_always`. Claude and Codex write that to the user's settings, and with any agent it
+would let later calls pass unseen by the rules. The relay keeps an allow "for this run" itself.
+"""
+
 from typing import Any
 
 from msgspec.structs import asdict
 
 from relay.adapters.acp import calls
-from relay.adapters.acp.agents import CODEX, COPILOT, GEMINI, Agent
+from relay.adapters.acp.agents import CODEX, Agent
 from relay.adapters.acp.dialogs import Dialog, Reply, caveat_on_notes, refusal_words
 from relay.adapters.acp.messages import field_of
 from relay.client.requests import Answer
@@ -24,6 +27,7 @@ class PermissionDialog(Dialog):
         self._request, self._line, self._agent = request, line, agent
         request.tool_call, self._first = known.asked_for(request.tool_call)
         self._asked = calls.describe(request, self._first, agent)
+        self.refusal_ends_turn = self._refusal_ends_turn()
 
     @property
     def lacks_input(self) -> bool:
@@ -37,27 +41,23 @@ class PermissionDialog(Dialog):
         return True
 
     def events(self) -> list[object]:
-        fields, grant = asdict(self._asked), self._grant()
+        fields, caveat = asdict(self._asked), caveat_on_notes(self._agent, self.refusal_ends_turn)
         details = {"type": "relay.approval_details"} | {name: fields[name] for name in _DETAILS}
-        details |= {"class": self._asked.category, "scopes": {"run": grant[1]} if grant else {}}
-        return [details | {"caveat": caveat_on_notes(self._agent, self._refusal_ends_turn())}, self._line]
+        return [details | {"class": self._asked.category, "caveat": caveat}, self._line]
 
     def reply(self, answer: Answer) -> Reply | None:
+        option = self._request.option("allow_once" if answer.allowed else "reject_once")
         if answer.allowed:
-            grant = self._grant() if answer.scope == "run" else None
-            # A one-time allow is never widened.
-            option = grant[0] if grant else self._request.option("allow_once")
             return Reply(_chosen(option)) if option else None
-        option, ends_turn = self._request.option("reject_once"), self._refusal_ends_turn()
         result = _chosen(option) if option else self.cancelled
         if self._asked.category == facts.PLAN:
             # Without remarks, the agent has nothing to plan anew from.
-            return Reply(result, answer.note and refusal_words("Your plan was sent back", answer), ends_turn)
-        if not (answer.note or ends_turn):
+            return Reply(result, answer.note and refusal_words("Your plan was sent back", answer))
+        if not (answer.note or self.refusal_ends_turn):
             return Reply(result)
         call = one_line(describe_call(self._asked.tool, self._asked.input))
         words = refusal_words(f"Your call ({call}) was denied", answer)
-        return Reply(result, f"{words}\nGo on with the task, without that call.", ends_turn)
+        return Reply(result, f"{words}\nGo on with the task, without that call.")
 
     def allows(self, result: Any) -> bool | None:
         if (chosen := field_of(result, "outcome", "optionId")) is None:
@@ -70,39 +70,6 @@ class PermissionDialog(Dialog):
         if self._agent.name == CODEX.name and option:
             return self._asked.category != "mcp" and option.option_id in ("cancel", "revise_plan")
         return self._agent.stops_when_denied or self._asked.category == facts.PLAN
-
-    def _grant(self) -> tuple[Option, str] | None:
-        """An option that is known to end with the session, and all that it covers.
-
-        `allow_always` alone promises neither. Claude and Codex write theirs to the user's settings, and
-        OpenCode's holds for every session of its process.
-        """
-        asked, id, covers = self._asked, "", ""
-        options = {each.option_id: each for each in self._request.options if each.kind == "allow_always"}
-        if self._agent.name == GEMINI.name and asked.category == "mcp":
-            id, covers = "proceed_always_tool", f"every call of {asked.tool}, with any arguments"
-        elif self._agent.name == GEMINI.name and asked.category == "command":
-            id, covers = "proceed_always", _programs_of(str(asked.input.get("command")))
-        elif self._agent.name == CODEX.name and asked.category == "mcp":
-            id, covers = "allow_session", f"every call of {asked.tool}, with any arguments"
-        elif self._agent.name == CODEX.name and asked.category == "write":
-            id, covers = "allow_for_session", "every change to these files"
-        elif self._agent.name == COPILOT.name and asked.category == "command":
-            id, covers = "allow_always", "this very command"
-        return (options[id], f"{covers}, for the rest of the session") if covers and id in options else None
-
-
-def _programs_of(command: str) -> str:
-    """Gemini remembers each program that a command starts. Empty unless there is plainly just one."""
-    if any(sign in command for sign in "\n;&|<>()$`\\"):
-        return ""
-    try:
-        program = shlex.split(command)[0]
-    except (ValueError, IndexError):
-        return ""
-    # It looks through a shell to the command within.
-    plain = program.replace("-", "").isalnum() and not program.endswith("sh") and program != "cmd"
-    return f"every {program} command, with any arguments" if plain else ""
 
 
 def _chosen(option: Option) -> dict[str, Any]:

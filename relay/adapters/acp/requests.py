@@ -1,7 +1,6 @@
 """The editor and the relay race to answer what the agent asks, and the agent hears only the winner."""
 
 import logging
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,12 +9,13 @@ from typing import Any
 import msgspec
 
 from relay.adapters.acp import messages
-from relay.adapters.acp.dialogs import Dialog, Reply
+from relay.adapters.acp.dialogs import Dialog
 from relay.adapters.acp.forms import FormDialog
 from relay.adapters.acp.link import Link
 from relay.adapters.acp.messages import Message, key
 from relay.adapters.acp.permissions import PermissionDialog
-from relay.adapters.acp.sessions import Session, Sessions
+from relay.adapters.acp.sessions import Session, Sessions, Words
+from relay.adapters.acp.turns import Turns
 from relay.client import naming
 from relay.client.requests import Answer
 from relay.dialects.acp import Permission, ToolCall
@@ -44,12 +44,12 @@ class _Asking:
 
 
 class Requests:
-    """Call each method under the link's lock. `on_words` gets a reply that has words, before it is sent."""
+    """Call each method under the link's lock."""
 
-    def __init__(self, link: Link, sessions: Sessions, on_words: Callable[[Session, Reply], None]) -> None:
+    def __init__(self, link: Link, sessions: Sessions, turns: Turns) -> None:
         self._link = link
         self._sessions = sessions
-        self._on_words = on_words
+        self._turns = turns
         # Both by the id that the editor knows.
         self._asking: dict[bytes, _Asking] = {}
         self._aliases: dict[bytes, Any] = {}
@@ -72,6 +72,7 @@ class Requests:
         for earlier in self._open_in(session, dialog.id):
             self._leave_to_editor(earlier)
         asking = self._asking[key(editor_id)] = _Asking(session, dialog, message.id, editor_id)
+        session.dialogs_open += 1
         if session.cancelling:
             self._ask_relay(asking)
             self._answer(asking, dialog.cancelled, "the cancel")
@@ -84,8 +85,10 @@ class Requests:
         if key(response.id) in self._aliases:
             line = messages.with_id(line, self._aliases.pop(key(response.id)))
         asking = self._asking.pop(key(response.id), None)
-        if not (asking and asking.answered):
+        if not asking:
             self._link.to_agent(line)
+        elif not asking.answered:
+            self._send(asking, response.result, line)
         if asking and asking.remote:
             self._withdraw(asking, asking.dialog.allows(response.result), "the editor", line)
 
@@ -139,7 +142,9 @@ class Requests:
                 return
             answer = decision.result()
             if answer.decided and (reply := asking.dialog.reply(answer)):
-                self._reply(asking, reply)
+                if reply.words:
+                    self._turns.say(asking.session, Words(reply.words))
+                self._answer(asking, reply.result)
                 return
             if answer.decided:
                 asking.session.publisher.publish({"type": "relay.note", "text": _NO_SINGLE_ALLOW})
@@ -151,22 +156,24 @@ class Requests:
                 asking.session.undecided = True
                 self._answer(asking, refusal.result, "the adapter")
 
-    def _reply(self, asking: _Asking, reply: Reply) -> None:
-        if reply.words:
-            self._on_words(asking.session, reply)
-        self._answer(asking, reply.result)
-
     def _answer(self, asking: _Asking, result: dict[str, Any], by: str = "") -> None:
         """In the editor's place."""
         if asking.answered:
             return
-        self._link.to_agent(line := messages.write(id=asking.agent_id, result=result))
-        asking.answered = True
+        self._send(asking, result, line := messages.write(id=asking.agent_id, result=result))
         self._withdraw(asking, asking.dialog.allows(result), by, line)
         if self._link.attended:
             self._link.to_editor(_cancel_request(asking.editor_id))
         else:
             del self._asking[key(asking.editor_id)]
+
+    def _send(self, asking: _Asking, result: Any, line: bytes) -> None:
+        asking.answered = True
+        asking.session.dialogs_open -= 1
+        if asking.dialog.refusal_ends_turn and not asking.dialog.allows(result):
+            self._turns.stop_steering(asking.session)
+        # One write, so that the agent has the words by the time it acts on the answer.
+        self._link.to_agent(self._turns.take_steering(asking.session) + line)
 
     def _leave_to_editor(self, asking: _Asking) -> None:
         self._withdraw(asking, None, "the agent")

@@ -39,11 +39,15 @@ class Session:
     settings: Settings
     calls: Calls = field(default_factory=Calls)
     turns_open: int = 0
-    # For the next prompt.
+    # Requests for a permission or an answer that the agent still waits on.
+    dialogs_open: int = 0
+    # What the agent has yet to be told.
     waiting: deque[Words] = field(default_factory=lambda: deque(maxlen=WAITING_WORDS_MAX))
     # When a turn last began or ended, or the agent spoke between turns, by the monotonic clock.
     active_at: float = 0.0
     awaits_quiet: bool = False
+    # Names this session within this process, for counts that start over with the agent's process.
+    instance: str = field(default_factory=lambda: naming.new_id("acp"))
     last_outcome: str = "success"
     # A request was refused only because nobody could be asked.
     undecided: bool = False

@@ -13,7 +13,6 @@ from msgspec import UNSET
 
 from relay import wire
 from relay.adapters.acp import messages
-from relay.adapters.acp.dialogs import Reply
 from relay.adapters.acp.link import Link
 from relay.adapters.acp.messages import Message, field_of, key
 from relay.adapters.acp.sessions import Session, Words
@@ -31,6 +30,8 @@ class _Turn:
     editor_id: Any
     # Someone cancelled it, so the editor must not be kept waiting.
     stopping: bool = False
+    # False once it is about to end, when words that were added to it would be lost.
+    steerable: bool = True
 
 
 class Turns:
@@ -40,7 +41,7 @@ class Turns:
         self._link = link
         # Both by the id of the request to the agent.
         self._open: dict[bytes, _Turn] = {}
-        self._steering: dict[bytes, tuple[Session, Words]] = {}
+        self._steering: dict[bytes, tuple[Session, list[Words]]] = {}
 
     @property
     def busy(self) -> bool:
@@ -59,12 +60,37 @@ class Turns:
         for words in [words for words in session.waiting if not words.message]:
             session.waiting.remove(words)
 
-    def add_reply(self, session: Session, reply: Reply) -> None:
-        self._say(session, Words(reply.words), may_steer=not reply.ends_turn)
+    def stop_steering(self, session: Session) -> None:
+        for turn in self._open.values():
+            turn.steerable &= turn.session is not session
 
     def add_message(self, session: Session, message: wire.Told) -> None:
         expires_at = time.monotonic() + (math.inf if message.expires_in is None else message.expires_in)
-        self._say(session, Words(message.text, message, expires_at), may_steer=True)
+        self.say(session, Words(message.text, message, expires_at))
+
+    def say(self, session: Session, words: Words) -> None:
+        if session.cancelling or (session.ended and not words.message):
+            return
+        session.waiting.append(words)
+        if steering := self.take_steering(session):
+            self._link.to_agent(steering)
+        self._prompt(session, UNSET)
+
+    def take_steering(self, session: Session) -> bytes:
+        """The line that adds the waiting words to the turn, for the caller to send. Empty if they must wait.
+
+        They wait for an open dialog too: Claude would put them off until the end of the turn.
+        """
+        turns = [turn for turn in self._open.values() if turn.session is session]
+        steerable = turns and all(turn.steerable and not turn.stopping for turn in turns)
+        if not (self._link.agent.steers and steerable) or session.dialogs_open:
+            return b""
+        if not (due := _take_due(session)):
+            return b""
+        self._steering[key(id := naming.new_id("relay"))] = session, due
+        # If the turn has just ended, the agent must hand the words back, and not start one unseen.
+        meta = {"steering": {"idleBehavior": "promptRequired"}}
+        return messages.write(id=id, method="_session/steering", params=_params(session, due) | {"_meta": meta})
 
     def heard_between_turns(self, session: Session) -> None:
         """The relay now takes the run to be at work, until it is told otherwise."""
@@ -84,11 +110,13 @@ class Turns:
     def agent_responded(self, response: Message, line: bytes) -> Session | None:
         """None if it is no response to a prompt or to steering, and so is still to be passed on."""
         if steered := self._steering.pop(key(response.id), None):
-            session, words = steered
+            session, due = steered
             if field_of(response.result, "outcome") in ("injected", "startedNewTurn"):
-                self._arrived(session, words)
-            else:
-                self._say(session, words, may_steer=False)
+                self._arrived(session, due)
+            elif not (session.cancelling or session.ended):
+                session.waiting.extendleft(reversed(due))
+                self.stop_steering(session)
+                self._prompt(session, UNSET)
             return session
         if turn := self._open.pop(key(response.id), None):
             self._ended(turn, response, line)
@@ -99,7 +127,7 @@ class Turns:
         session.turns_open, session.active_at = session.turns_open - 1, time.monotonic()
         reason = "error" if failed else str(field_of(response.result, "stopReason") or "end_turn")
         session.last_outcome = "success" if reason == "end_turn" else reason
-        for event in usage_events(response.result, self._link.agent, session.settings.model):
+        for event in usage_events(response.result, self._link.agent, session):
             session.publisher.publish(event)
         if not (turn.stopping or failed) and self._prompt(session, turn.editor_id):
             return
@@ -111,52 +139,39 @@ class Turns:
             self._link.to_editor(line if own else messages.with_id(line, turn.editor_id))
         self._prompt(session, UNSET)
 
-    def _say(self, session: Session, words: Words, may_steer: bool) -> None:
-        stopping = any(turn.stopping for turn in self._open.values() if turn.session is session)
-        if session.cancelling or (session.ended and not words.message):
-            return
-        if session.turns_open and self._link.agent.steers and may_steer and not (session.waiting or stopping):
-            # If the turn has just ended, the agent must hand the words back, and not start one unseen.
-            meta = {"steering": {"idleBehavior": "promptRequired"}}
-            self._steering[key(self._send("_session/steering", session, [words], _meta=meta))] = (
-                session,
-                words,
-            )
-        else:
-            session.waiting.append(words)
-            self._prompt(session, UNSET)
-
     def _prompt(self, session: Session, editor_id: Any) -> bool:
         """Start a turn with the words that wait, if the session is free. Returns whether it did."""
-        if session.turns_open or session.cancelling:
+        if session.turns_open or session.cancelling or not (due := _take_due(session)):
             return False
-        due = [words for words in session.waiting if time.monotonic() < words.expires_at]
-        session.waiting.clear()
-        if due:
-            self._begin(session, self._send("session/prompt", session, due), editor_id)
-        for words in due:
-            self._arrived(session, words)
-        return bool(due)
+        self._begin(session, id := naming.new_id("relay"), editor_id)
+        self._link.to_agent(messages.write(id=id, method="session/prompt", params=_params(session, due)))
+        self._arrived(session, due)
+        return True
 
     def _begin(self, session: Session, id: Any, editor_id: Any) -> None:
         session.turns_open, session.ended, session.active_at = session.turns_open + 1, False, time.monotonic()
         self._open[key(id)] = _Turn(session, editor_id)
 
-    def _send(self, method: str, session: Session, due: list[Words], **more: Any) -> str:
-        prompt = [_text("\n\n".join(words.text for words in due))]
-        id, params = naming.new_id("relay"), {"sessionId": session.id, "prompt": prompt} | more
-        self._link.to_agent(messages.write(id=id, method=method, params=params))
-        return id
+    def _arrived(self, session: Session, due: list[Words]) -> None:
+        for words in due:
+            # The person at the editor should see what the agent is answering.
+            update = {"sessionUpdate": "user_message_chunk", "content": _text(words.text)}
+            line = messages.write(method="session/update", params={"sessionId": session.id, "update": update})
+            self._link.to_editor(line)
+            if words.message:
+                session.publisher.confirm_message(words.message)
+            else:
+                session.publisher.publish(line)
 
-    def _arrived(self, session: Session, words: Words) -> None:
-        if words.message:
-            session.publisher.confirm_message(words.message)
-        else:
-            session.publisher.publish({"type": "relay.note", "text": f"told the agent: {words.text}"})
-        # The person at the editor should see what the agent is answering.
-        update = {"sessionUpdate": "user_message_chunk", "content": _text(words.text)}
-        params = {"sessionId": session.id, "update": update}
-        self._link.to_editor(messages.write(method="session/update", params=params))
+
+def _take_due(session: Session) -> list[Words]:
+    due = [words for words in session.waiting if time.monotonic() < words.expires_at]
+    session.waiting.clear()
+    return due
+
+
+def _params(session: Session, due: list[Words]) -> dict[str, Any]:
+    return {"sessionId": session.id, "prompt": [_text("\n\n".join(words.text for words in due))]}
 
 
 def _text(text: str) -> dict[str, str]:

@@ -6,11 +6,12 @@ from msgspec.structs import asdict
 
 from relay.adapters.acp.agents import Agent
 from relay.adapters.acp.messages import field_of, items_of
+from relay.adapters.acp.sessions import Session
 from relay.dialects.facts import Usage
 
 
-def usage_events(result: Any, agent: Agent, model: str) -> list[dict[str, Any]]:
-    """A `relay.usage` for each model. `model` is the session's, for an agent that names none."""
+def usage_events(result: Any, agent: Agent, session: Session) -> list[dict[str, Any]]:
+    """One event for each model."""
     quota = field_of(result, "_meta", "quota")
     turn = _read(field_of(result, "usage") or field_of(quota, "token_count"), agent)
     by_model: dict[str, Usage] = {}
@@ -21,16 +22,15 @@ def usage_events(result: Any, agent: Agent, model: str) -> list[dict[str, Any]]:
     for usage in by_model.values():
         turn = turn.minus(usage)
     rest = Usage.of(turn.input_tokens, turn.output_tokens, turn.cache_read_tokens, turn.cache_write_tokens)
-    main = max(by_model, key=lambda name: by_model[name].tokens, default=model)
+    main = max(by_model, key=lambda name: by_model[name].tokens, default=session.settings.model)
     # It goes last, because a run shows its latest model.
     by_model[main] = by_model.pop(main, Usage()).plus(rest)
     unreported = not field_of(result, "usage") and not quota
     # The call that a cancel cut short is in nobody's count.
     partial = agent.reports_part_of_usage or unreported or field_of(result, "stopReason") == "cancelled"
-    return [
-        {"type": "relay.usage", "model": name, "partial": partial} | asdict(usage)
-        for name, usage in by_model.items()
-    ]
+    total = {"type": "relay.usage_total", "key": session.instance}
+    head = (total if agent.reports_running_total else {"type": "relay.usage"}) | {"partial": partial}
+    return [head | {"model": name} | asdict(usage) for name, usage in by_model.items()]
 
 
 def _read(counts: Any, agent: Agent) -> Usage:
