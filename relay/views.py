@@ -115,6 +115,8 @@ class ApprovalView(Struct, kw_only=True):
     # Whether the request was imported.
     history: bool = False
     caveat: str = ""
+    # While it is pending, a sentence on why no rule decided it. Empty where there is nothing to say.
+    why: str = ""
     # A second name for the tool, which only deny and ask rules match.
     tool_kind: str = ""
     editable: list[str] = []
@@ -136,6 +138,74 @@ class RunTotals(Struct):
     estimated_runs: int = 0
     partial_runs: int = 0
     unpriced_runs: int = 0
+
+
+class RuleView(Struct, kw_only=True):
+    """`source` is `file` or `journal`. One of the file has no `seq`, `at` or `by`."""
+
+    name: str
+    action: str
+    source: str
+    seq: int | None = None
+    at: str | None = None
+    by: str | None = None
+    expires_at: str | None = None
+    uses: int
+    used_at: str | None
+    # The keys of its `[[rule]]` table, and in words which calls and runs those match.
+    rule: dict[str, Any]
+    calls: str
+    runs: str
+
+
+class RuleList(Struct):
+    rules: list[RuleView]
+    # False where the operator has turned the journal's rules off.
+    may_add: bool
+
+
+class Coverage(Struct):
+    """The requests that were left to people, and that a rule would have allowed."""
+
+    requests: int = 0
+    # Of those. An edited call counts as denied.
+    denied: int = 0
+    waiting: int = 0
+    # A few of the calls, the denied ones first.
+    examples: list[str] = []
+
+
+class ProposalView(Struct, kw_only=True):
+    """A rule that `add_rule` takes as it is. `risk` is a warning, where there is one to give."""
+
+    rule: dict[str, Any]
+    covers: str
+    runs: str
+    risk: str = ""
+    past: Coverage
+
+
+class Reach(Struct):
+    """The rules that would allow a request, for `run`, `project` or `token`."""
+
+    name: str
+    text: str
+    proposals: list[ProposalView]
+
+
+class Proposals(Struct):
+    """With no `reaches`, `why_not` says why no rule can be made."""
+
+    reaches: list[Reach]
+    why_not: str = ""
+
+
+class Suggestions(Struct):
+    """Of the `requests` that were looked at, all the suggestions together would have decided `saved`."""
+
+    suggestions: list[ProposalView]
+    requests: int
+    saved: int
 
 
 class RunPage(Struct, omit_defaults=True):

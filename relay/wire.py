@@ -207,6 +207,23 @@ class EndRequest(Message, tag="end"):
     ref: Ref = None
 
 
+class AddRuleRequest(Message, tag="add_rule"):
+    """`rule` has the keys of a `[[rule]]` table. `lasts` is a duration such as "8h", or seconds."""
+
+    rule: dict[str, Any]
+    lasts: str | float | None = msgspec.field(default=None, name="for")
+    # Chosen by the sender, so that asking again is not taken for a second rule of that name.
+    key: Annotated[str, Meta(max_length=128)] = ""
+    ref: Ref = None
+
+
+class RemoveRuleRequest(Message, tag="remove_rule"):
+    name: str
+    # The rule's `seq` as it was seen, so that a later rule of that name is not removed unread.
+    seq: Number | None = None
+    ref: Ref = None
+
+
 class Ok(Message):
     seq: int
     ref: Ref = None
@@ -220,7 +237,9 @@ class Error(Message):
 
 
 Request = (
-    DecideRequest | AnswerRequest | EditRequest | TellRequest | DismissRequest | CancelRequest | EndRequest
+    (DecideRequest | AnswerRequest | EditRequest)
+    | (TellRequest | DismissRequest | CancelRequest | EndRequest)
+    | (AddRuleRequest | RemoveRuleRequest)
 )
 
 
@@ -300,6 +319,8 @@ class DecisionRecord(Record, kw_only=True):
     redacted: bool | UnsetType = UNSET
     # The relay keeps this scope itself, and tells the agent `once`.
     kept: bool | UnsetType = UNSET
+    # Where several rules each allowed a part of the command, all of them. `rule` is the first.
+    rules: list[str] | UnsetType = UNSET
 
 
 class MessageRecord(Record, kw_only=True):
@@ -353,6 +374,33 @@ class RetentionRecord(Record, kw_only=True):
     kind: str = "retention"
     run: str = ""
     first: int
+
+
+class RuleRecord(Record, kw_only=True):
+    """A person added a rule. Even one for a single run is no record of that run."""
+
+    kind: str = "rule"
+    run: str = ""
+    name: str
+    by: str
+    rule: dict[str, Any]
+    expires_at: str | None = None
+    # For a rule with the key `run`, the seq of that run's first record.
+    run_seq: int = 0
+    # Patterns for the publishing tokens whose runs `by` was limited to, and so the rule is.
+    owners: list[str] | None = None
+    key: str = ""
+
+
+class RemovalRecord(Record, kw_only=True):
+    """A rule of the journal was removed: by a person, or as `expired`, with a `reason`."""
+
+    kind: str = "removal"
+    run: str = ""
+    name: str
+    by: str
+    how: str
+    reason: str
 
 
 class _Heading(Struct):

@@ -17,15 +17,12 @@ from relay.cli.period import Period, local, period_options
 from relay.client.address import Address
 from relay.core.matching import listed
 from relay.core.rules import judge
-from relay.display.outcomes import in_short
+from relay.display.outcomes import in_short, person_allowed
 from relay.server import settings
 from relay.server.notify import delivery, wording
 from relay.server.settings import Settings
 from relay.text import one_line
 from relay.views import ApprovalView
-
-# How harnesses sign an answer that no person gave.
-NOBODY = frozenset({"auto", "nobody (expired)"})
 
 
 class Replay(Struct):
@@ -58,12 +55,7 @@ def _load(file: Path) -> Settings:
         sys.exit(2)
 
 
-@click.group()
-def rules() -> None:
-    """Try rules on past approvals."""
-
-
-@rules.command("test")
+@click.command("test")
 @_settings_file
 @period_options
 @label_option("Only runs with this label. May be repeated.")
@@ -96,11 +88,10 @@ def try_rules(
 
 
 def _replay(chosen: Settings, approval: ApprovalView) -> Replay:
-    ruling = judge(listed(chosen.rule), past.call_of(approval), approval.owner, approval.labels)
+    ruling = judge(listed(chosen.rule), past.call_of(approval), approval.owner, approval.labels, approval.run)
     timeout = ruling.timeout or chosen.approval_timeout
     late = ruling.action == "ask" and timeout and past.waited_seconds(approval) >= timeout
-    by_person = approval.allow is not None and approval.how in ("person", "harness")
-    by_person &= approval.how == "person" or approval.by not in NOBODY
+    allowed = person_allowed(approval)
     would = "expire" if late else ruling.action
     return Replay(
         approval=approval.approval,
@@ -110,12 +101,12 @@ def _replay(chosen: Settings, approval: ApprovalView) -> Replay:
         would=would,
         rule=ruling.rule,
         note=ruling.note,
-        allow=approval.allow,
+        allow=approval.allow if allowed is None else allowed,
         by=approval.by,
         how=approval.how,
         outcome=in_short(approval),
-        by_person=by_person,
-        differs=by_person and would != "ask" and approval.allow != (would == "allow"),
+        by_person=allowed is not None,
+        differs=allowed is not None and would != "ask" and allowed != (would == "allow"),
     )
 
 

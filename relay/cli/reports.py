@@ -98,6 +98,7 @@ def _figures(totals: Totals) -> list[str]:
     return [
         *(f"{count:,}" for count in (totals.runs, totals.input_tokens, totals.output_tokens)),
         "-" if totals.usd is None else f"{'~' * bool(totals.estimated_runs)}{totals.usd:,.2f}",
-        *(f"{count:,}" for count in (totals.approvals, totals.allowed, totals.denied, totals.by_rule)),
+        *(f"{count:,}" for count in (totals.approvals, totals.allowed, totals.denied)),
+        f"{totals.by_rule:,} ({totals.by_rule / totals.approvals:.0%})" if totals.by_rule else "0",
         f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
     ]

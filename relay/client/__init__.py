@@ -6,7 +6,20 @@ Each name is imported when it is first used, so that a hook pays only for what i
 # Importing `typing` for this would take longer than all else that a hook does.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from relay.client.api import answer, approvals, cancel, decide, dismiss, edit, end, runs, tell
+    from relay.client.api import (
+        add_rule,
+        answer,
+        approvals,
+        cancel,
+        decide,
+        dismiss,
+        edit,
+        end,
+        remove_rule,
+        rules,
+        runs,
+        tell,
+    )
     from relay.client.errors import Refused, RelayError, Unreachable
     from relay.client.publisher import AsyncPublisher, Publisher
     from relay.client.requests import Answer
@@ -21,6 +34,7 @@ __all__ = [
     "RelayError",
     "Remainder",
     "Unreachable",
+    "add_rule",
     "answer",
     "approvals",
     "cancel",
@@ -28,6 +42,8 @@ __all__ = [
     "dismiss",
     "edit",
     "end",
+    "remove_rule",
+    "rules",
     "runs",
     "tell",
     "watch",

@@ -11,7 +11,7 @@ from relay.client import naming, transport
 from relay.client.address import Address
 from relay.client.errors import Refused, Unreachable
 from relay.text import one_line
-from relay.views import ApprovalPage, ApprovalView, RunPage, RunView
+from relay.views import ApprovalPage, ApprovalView, RuleList, RuleView, RunPage, RunView
 
 PAGE = 500
 Page = TypeVar("Page", RunPage, ApprovalPage)
@@ -126,6 +126,20 @@ async def cancel(run: str, reason: str = "", *, url: Url = None) -> int:
 async def end(run: str, *, url: Url = None) -> int:
     """Close a run whose process is gone."""
     return await _request(url, wire.EndRequest(run))
+
+
+def rules(url: Url = None) -> list[RuleView]:
+    """Those in force: the journal's, newest first, and then those of the settings file."""
+    return transport.get(Address.parse(url), "/v1/rules", {}, RuleList).rules
+
+
+async def add_rule(rule: Mapping[str, Any], *, lasts: str | float | None = None, url: Url = None) -> int:
+    """`rule` has the keys of a `[[rule]]` table. `lasts` is a duration such as "8h", or seconds."""
+    return await _request(url, wire.AddRuleRequest(dict(rule), lasts, naming.new_id("k")))
+
+
+async def remove_rule(name: str, *, url: Url = None) -> int:
+    return await _request(url, wire.RemoveRuleRequest(name))
 
 
 def _query(**values: str | None) -> dict[str, str]:

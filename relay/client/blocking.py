@@ -45,5 +45,7 @@ tell = _awaited(api.tell)
 dismiss = _awaited(api.dismiss)
 cancel = _awaited(api.cancel)
 end = _awaited(api.end)
+add_rule = _awaited(api.add_rule)
+remove_rule = _awaited(api.remove_rule)
 
-__all__ = ["answer", "cancel", "decide", "dismiss", "edit", "end", "tell", "watch"]
+__all__ = ["add_rule", "answer", "cancel", "decide", "dismiss", "edit", "end", "remove_rule", "tell", "watch"]

@@ -8,6 +8,7 @@ from relay.wire import How, Scope
 
 LABELS_MAX = 64
 PENDING_MAX = 1000
+RULES_MAX = 1000
 # The fence of a stream whose run does not exist yet.
 NO_RUN = -1
 
@@ -83,6 +84,8 @@ class Decide(Struct, tag=True):
     # As JSON, which may hold numbers that a cluster's own encoding cannot.
     input: bytes | None = None
     changed: list[str] = []
+    # The rules that decide, each with its seq, or 0 for one of the file. None may have been removed since.
+    rules: dict[str, int] = {}
 
 
 class Tell(Struct, tag=True):
@@ -136,4 +139,29 @@ class Forget(Struct, tag=True):
     first: int
 
 
-Command = Open | Publish | Decide | Tell | Dismiss | Cancel | End | Mark | Forget
+class AddRule(Struct, tag=True):
+    """`rule` has been checked already. It is JSON, for the same reason as an edit's `input`."""
+
+    at: str
+    name: str
+    by: str
+    rule: bytes
+    expires_at: str | None = None
+    # The one run that it is for, if any.
+    run: str | None = None
+    owners: list[str] | None = None
+    key: str = ""
+    rules_max: int = RULES_MAX
+
+
+class RemoveRule(Struct, tag=True):
+    at: str
+    name: str
+    by: str
+    how: How = "person"
+    reason: str = ""
+    seq: int | None = None
+    only_own: bool = False
+
+
+Command = Open | Publish | Decide | Tell | Dismiss | Cancel | End | Mark | Forget | AddRule | RemoveRule

@@ -67,6 +67,7 @@ def _as_record(approval: Approval, command: Decide, seq: int) -> wire.DecisionRe
         how=command.how,
         note=command.note,
         rule=command.rule,
+        rules=list(command.rules) if len(command.rules) > 1 else UNSET,
         answers=UNSET if answers is None else answers,
         input=UNSET if edit is None else json.decode(edit),
         changed=command.changed or UNSET,

@@ -30,6 +30,7 @@ class Effects(Struct):
     asked: list[Approval] = []
     # Requests that waited already, and that a new allow for their run may cover.
     to_judge_again: list[Approval] = []
+    rules_changed: bool = False
     # The large calls that were set aside, whole, by their records' seq.
     calls: dict[int, Asked] = {}
     # For metrics: each line's struct, decisions by (how, allow) and their waits, and usage before and after.

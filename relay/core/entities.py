@@ -1,12 +1,13 @@
-"""The runs, streams and approvals held in memory: those that are live, and those not yet archived."""
+"""The runs, streams, approvals and rules held in memory: those that are live, and those not yet archived."""
 
 from collections.abc import Container, Iterable, Mapping
 from typing import Protocol
 
 from msgspec import Struct
 
-from relay.core.model import Approval, Entity, Run, Stream
+from relay.core.model import Approval, Entity, RuleEntry, Run, Stream
 from relay.core.open_approvals import OpenApprovals
+from relay.wire import RuleRecord
 
 # Records of one run that lie closer than this share a span: reading past a few others costs less than a seek.
 SPAN_GAP_MAX = 256
@@ -19,6 +20,7 @@ class Archive(Protocol):
     def run(self, id: str) -> Run | None: ...
     def stream(self, run_number: int, id: str) -> Stream | None: ...
     def approval(self, number: int) -> Approval | None: ...
+    def rule(self, name: str) -> RuleEntry | None: ...
 
 
 class NoArchive:
@@ -27,6 +29,7 @@ class NoArchive:
     def run(self, id: str) -> None: ...
     def stream(self, run_number: int, id: str) -> None: ...
     def approval(self, number: int) -> None: ...
+    def rule(self, name: str) -> None: ...
 
 
 class Changes(Struct):
@@ -38,18 +41,24 @@ class Changes(Struct):
 
 
 class Entities:
-    def __init__(self, archive: Archive, horizon: int = 1, live: Iterable[Run] = ()) -> None:
+    def __init__(
+        self, archive: Archive, horizon: int = 1, live: Iterable[Run] = (), rules: Iterable[RuleRecord] = ()
+    ) -> None:
         self._archive = archive
         # What was over before this seq counts as never seen, whether or not the archive still has it.
         self.horizon = horizon
         self.runs = {run.id: run for run in live}
         self.streams: dict[tuple[int, str], Stream] = {}
         self.approvals: dict[int, Approval] = {}
+        self.rules: dict[str, RuleEntry] = {}
+        # All that were added and not removed, oldest first.
+        self.journal_rules = {added.name: added for added in sorted(rules, key=lambda added: added.seq)}
         self.spans: dict[str, list[int]] = {}
         # The spans that were taken, for readers, until the archive has them.
         self.spans_taken: dict[str, list[int]] = {}
         self._changed_streams: set[tuple[int, str]] = set()
         self._changed_approvals: set[int] = set()
+        self._changed_rules: set[str] = set()
         self.open_count = 0
         self.open_stored_bytes = 0
         self._open: dict[str, OpenApprovals] = {}
@@ -71,6 +80,10 @@ class Entities:
         if approval.open:
             self.approvals[number] = approval
         return approval
+
+    def rule(self, name: str) -> RuleEntry | None:
+        entry = self.rules.get(name) or self._archive.rule(name)
+        return entry if entry and (entry.added or entry.last_seq >= self.horizon) else None
 
     def open_in(self, run: Run) -> OpenApprovals:
         return self._open.get(run.id, _NONE_OPEN)
@@ -110,17 +123,27 @@ class Entities:
         approval.last_seq = seq
         self._changed_approvals.add(approval.number)
 
+    def touch_rule(self, entry: RuleEntry, seq: int) -> None:
+        self.rules[entry.name] = entry
+        entry.last_seq = seq
+        self._changed_rules.add(entry.name)
+        if entry.added:
+            self.journal_rules[entry.name] = entry.added
+        else:
+            self.journal_rules.pop(entry.name, None)
+
     def take_changes(self) -> Changes:
         changes = Changes(
             [
                 *map(self.runs.__getitem__, self.spans),
                 *map(self.streams.__getitem__, self._changed_streams),
                 *map(self.approvals.__getitem__, self._changed_approvals),
+                *map(self.rules.__getitem__, self._changed_rules),
             ],
             self.spans,
         )
         self.spans_taken, self.spans = self.spans, {}
-        self._changed_streams, self._changed_approvals = set(), set()
+        self._changed_streams, self._changed_approvals, self._changed_rules = set(), set(), set()
         return changes
 
     def evict(self, connected: Mapping[str, Container[str]]) -> None:
@@ -138,6 +161,7 @@ class Entities:
             for number, approval in self.approvals.items()
             if approval.open or number in self._changed_approvals
         }
+        self.rules = {name: self.rules[name] for name in self._changed_rules}
 
 
 def extend_spans(spans: list[int], first: int, last: int) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from relay import wire
-from relay.core import activity, calls, messages, redacted, spending, totals
+from relay.core import activity, calls, journal_rules, messages, redacted, spending, totals
 from relay.core.activity import WORDS
 from relay.core.approvals import Approvals
 from relay.core.effects import Effects, Outgoing
@@ -57,6 +57,12 @@ class Ledger:
         match record:
             case wire.RetentionRecord():
                 self.entities.horizon = record.first
+            case wire.RuleRecord():
+                journal_rules.add(self.entities, record)
+                self.effects.rules_changed = True
+            case wire.RemovalRecord():
+                journal_rules.remove(self.entities, record.name, record.seq)
+                self.effects.rules_changed = True
 
     def _enter_for_run(self, record: wire.Record) -> None:
         run = self.entities.run(record.run) or Run(
@@ -83,6 +89,7 @@ class Ledger:
                 approval = self.entities.approval(record.approval)
                 if approval and approval.state is ApprovalState.PENDING:
                     self._approvals(run, record.seq, record.at).decide(approval, record)
+                    journal_rules.count_uses(self.entities, record)
             case wire.CancelRecord():
                 run.cancel = record
                 self.effects.outgoing.append(Outgoing(run.id, None, as_cancelled(record)))
@@ -97,7 +104,7 @@ class Ledger:
                 self._approvals(run, record.seq, record.at).abandon()
                 # A log that stops within a turn may be of a session that is still at work.
                 ended = facts.Ended(None if run.log and not run.live else record.outcome)
-                _end(run, ended, record.seq, record.at if run.live else run.last_at)
+                self._close(run, ended, record.seq, record.at if run.live else run.last_at)
             case wire.FenceRecord():
                 self.stream(run, record.stream, record.seq, record.at).fence = record.seq
             case wire.MarkRecord():
@@ -143,6 +150,7 @@ class Ledger:
                 known = tuple(fact for fact in known if not isinstance(fact, facts.Spent | facts.Counted))
         elif run.ended_at is not None and _starts_again(event, known):
             run.ended_at, run.ended_seq, run.outcome, run.failed = None, 0, None, False
+            run.resumed = run.live
         if known and at[spending.HOUR] != run.hour:
             spending.begin_hour(run, at)
         for fact in known:
@@ -171,7 +179,7 @@ class Ledger:
                 if run.open and not run.history:
                     self._approvals(run, seq, at).abandon(newest_stream=stream.number)
                 if not run.open and run.started_by <= stream.number:
-                    _end(run, activity.as_it_went(run, fact) if reading > 1 else fact, seq, at)
+                    self._close(run, activity.as_it_went(run, fact) if reading > 1 else fact, seq, at)
             elif type(fact) is facts.Detailed:
                 stream.details, stream.details_pos = self.set_aside(fact.call, seq), pos
             elif type(fact) is facts.Counted:
@@ -257,6 +265,12 @@ class Ledger:
     def _approvals(self, run: Run, seq: int, at: str) -> Approvals:
         return Approvals(self.entities, self.effects, run, seq, at)
 
+    def _close(self, run: Run, fact: facts.Ended, seq: int, at: str) -> None:
+        activity.end(run, fact, seq, at)
+        messages.give_up(run)
+        journal_rules.end_with(self.entities, run, seq)
+        run.repeats = {}
+
     def _mark(self, run: Run, record: wire.MarkRecord) -> None:
         marks = run.marks
         if record.approval is not None:
@@ -279,12 +293,6 @@ def latest_mark(series: str, seq: int) -> str:
 
 def _series_of(key: str) -> str | None:
     return key.split(":", 2)[-1] if key.startswith("latest:") else None
-
-
-def _end(run: Run, fact: facts.Ended, seq: int, at: str) -> None:
-    activity.end(run, fact, seq, at)
-    messages.give_up(run)
-    run.repeats = {}
 
 
 def facts_of(event: Event, reading: int) -> tuple[Fact, ...]:

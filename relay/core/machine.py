@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from msgspec import UNSET
+from msgspec import UNSET, json
 from msgspec.structs import asdict
 
 from relay import wire
@@ -10,6 +10,7 @@ from relay.core import calls, commands, deciding, messages, redacted
 from relay.core.approvals import NAME_CHARS_MAX
 from relay.core.commands import Command
 from relay.core.ledger import Ledger, facts_of
+from relay.core.matching import fits
 from relay.core.model import Run, Stream, as_cancelled
 from relay.dialects.base import Event
 from relay.dialects.decoding import NotAnEvent, decode_lines
@@ -50,6 +51,10 @@ class Machine(Ledger):
                 return self._open(command)
             case commands.Decide():
                 return [self._decide(command)]
+            case commands.AddRule():
+                return [self._add_rule(command)]
+            case commands.RemoveRule():
+                return [self._remove_rule(command)]
             case commands.Forget():
                 if command.first > self.entities.horizon:
                     self._write(wire.RetentionRecord(seq=self.head + 1, at=command.at, first=command.first))
@@ -208,8 +213,54 @@ class Machine(Ledger):
         return wire.Rejected(pos, reason)
 
     def _decide(self, command: commands.Decide) -> Message:
+        for name, seq in command.rules.items():
+            if seq and not self._journal_rule(name, seq):
+                return Error("not_pending", f"the rule {name} was removed meanwhile")
         outcome = deciding.decide(self.entities.approval(command.approval), command, self.head + 1)
         return self._write(outcome) if isinstance(outcome, wire.Record) else outcome
+
+    def _journal_rule(self, name: str, seq: int | None) -> wire.RuleRecord | None:
+        added = self.entities.journal_rules.get(name)
+        return added if added and seq in (None, added.seq) else None
+
+    def _add_rule(self, command: commands.AddRule) -> Message:
+        rules, run = self.entities.journal_rules, None
+        if earlier := rules.get(command.name):
+            if command.key and (earlier.key, earlier.by) == (command.key, command.by):
+                return Ok(earlier.seq)
+            return Error(
+                "invalid", f"there is a rule named {command.name}: remove it, or choose another name"
+            )
+        if len(rules) >= command.rules_max:
+            return Error("invalid", f"the journal already has {len(rules):,} rules: remove some first")
+        if command.run is not None:
+            if not (run := self.entities.run(command.run)) or not fits(command.owners, run.owner):
+                return Error("not_found", f"there is no run {command.run[:128]}")
+            if run.ended:
+                return Error("not_pending", f"run {run.id} has already ended")
+        return self._write(
+            wire.RuleRecord(
+                seq=self.head + 1,
+                at=command.at,
+                name=command.name,
+                by=command.by,
+                rule=json.decode(command.rule),
+                expires_at=command.expires_at,
+                run_seq=run.number if run else 0,
+                owners=command.owners,
+                key=command.key,
+            )
+        )
+
+    def _remove_rule(self, command: commands.RemoveRule) -> Message:
+        at, name, by = command.at, command.name, command.by
+        if not (added := self._journal_rule(name, command.seq)) or (command.only_own and added.by != by):
+            return Error("not_found", f"there is no rule {name[:128]}")
+        return self._write(
+            wire.RemovalRecord(
+                seq=self.head + 1, at=at, name=name, by=by, how=command.how, reason=command.reason
+            )
+        )
 
     def _tell(self, run: Run, command: commands.Tell) -> Message:
         for earlier in run.messages:

@@ -8,7 +8,16 @@ from msgspec import UNSET, Struct
 from relay.core.log_totals import FileTotals, LogTotals
 from relay.core.usage import NOTHING, Consumption, Meter
 from relay.dialects.facts import Asked, Settled, Usage
-from relay.wire import Abandoned, Answered, Cancelled, CancelRecord, Decision, DecisionRecord, Edited
+from relay.wire import (
+    Abandoned,
+    Answered,
+    Cancelled,
+    CancelRecord,
+    Decision,
+    DecisionRecord,
+    Edited,
+    RuleRecord,
+)
 
 
 class ApprovalState(StrEnum):
@@ -188,6 +197,8 @@ class Run(Struct, omit_defaults=True):
     started_by: int = 0
     ended_at: str | None = None
     ended_seq: int = 0
+    # It has ended before, and started again.
+    resumed: bool = False
     outcome: str | None = None
     failed: bool = False
     cancel: CancelRecord | None = None
@@ -229,5 +240,16 @@ def as_cancelled(cancel: CancelRecord) -> Cancelled:
     return Cancelled(cancel.seq, cancel.by, cancel.reason, sys.intern(cancel.how))
 
 
+class RuleEntry(Struct, omit_defaults=True):
+    """What the journal knows under a rule's name. Of a rule in the settings file, that is only its uses."""
+
+    name: str
+    last_seq: int = 0
+    # Until the rule is removed.
+    added: RuleRecord | None = None
+    uses: int = 0
+    used_at: str | None = None
+
+
 # Each has a table in `relay.journal.tables`.
-Entity = Run | Stream | Approval
+Entity = Run | Stream | Approval | RuleEntry

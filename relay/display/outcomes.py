@@ -16,6 +16,8 @@ _ALLOWS = {"answer": "answered", "edit": "edited and allowed"}
 # What the relay's clients and adapters call themselves when they refuse a call for want of an answer.
 _WAITERS = ("the agent", "the hook", "the plugin", "the adapter")
 _TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "plain"}
+# How harnesses sign an answer that no person gave.
+_NOBODY = frozenset({"auto", "nobody (expired)"})
 
 
 class Verdict(Struct):
@@ -77,6 +79,14 @@ def unanswered(approval: ApprovalView) -> bool:
 
 def _gave_up(word: Settled | SettlementView) -> bool:
     return word.allowed is False and word.by in _WAITERS
+
+
+def person_allowed(approval: ApprovalView) -> bool | None:
+    """Whether a person allowed the call as it was asked, which an edit does not. None if no person said."""
+    if approval.decision and approval.decision.kind == "edit":
+        return False
+    by_person = approval.how == "person" or (approval.how == "harness" and approval.by not in _NOBODY)
+    return approval.allow if by_person and not unanswered(approval) else None
 
 
 def sequel(approval: ApprovalView) -> Sequel:

@@ -2,7 +2,7 @@
 
 from relay import wire
 from relay.dialects.base import Entry
-from relay.display import outcomes
+from relay.display import outcomes, rules
 
 
 def describe_own(record: wire.Record) -> tuple[str, Entry]:
@@ -29,6 +29,11 @@ def describe_own(record: wire.Record) -> tuple[str, Entry]:
             return f"ended by {record.by}", Entry("task")
         case wire.MarkRecord():
             return record.text or record.key, Entry("note", minor=not record.text)
+        case wire.RuleRecord():
+            return f"rule {record.name} added by {record.by}", Entry("note", rules.describe(record.rule))
+        case wire.RemovalRecord():
+            what = f"removed by {record.by}" if record.how == "person" else "ended"
+            return f"rule {record.name} {what}", Entry("note", record.reason)
         case wire.RetentionRecord():
             return f"records before {record.first} were given up", Entry("note")
     return record.kind, Entry("note")

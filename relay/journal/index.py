@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from relay.core.model import Approval, Entity, Run, Stream
+from relay.core.model import Approval, Entity, RuleEntry, Run, Stream
 from relay.core.prices import Price
 from relay.dialects.facts import Asked
 from relay.journal import listing
 from relay.journal.disk import FILE_MODE
 from relay.journal.tables import TABLES, Rows
+from relay.wire import RuleRecord
 
 NAME = "index.sqlite"
 # Version 1 held large calls whole, and is converted. Any other is dropped and rebuilt.
@@ -122,6 +123,14 @@ class Index:
         row = self._lookups.execute("SELECT body FROM approvals WHERE number = ?", (number,)).fetchone()
         return _decode(row[0], Approval) if row else None
 
+    def rule(self, name: str) -> RuleEntry | None:
+        row = self._lookups.execute("SELECT body FROM rules WHERE name = ?", (name,)).fetchone()
+        return _decode(row[0], RuleEntry) if row else None
+
+    def journal_rules(self) -> list[RuleRecord]:
+        rows = self._lookups.execute("SELECT body FROM rules WHERE added")
+        return [added for (body,) in rows if (added := _decode(body, RuleEntry).added)]
+
     def live_runs(self) -> list[Run]:
         return [
             _decode(body, Run) for (body,) in self._lookups.execute("SELECT body FROM runs WHERE NOT ended")
@@ -139,12 +148,13 @@ class Index:
         return _decode(self._list(query, {"since": instant, "limit": limit}), list[Run])
 
     def closed_approvals(
-        self, before: int, run: str | None, state: str | None, grants: bool, limit: int
+        self, before: int, run: str | None, state: str | None, grants: bool, limit: int, ruled: bool = True
     ) -> list[Approval]:
         """Newest first."""
         where = "number < :before AND +state IN ('settled', 'abandoned') AND (:grants OR NOT granted)"
         where += " AND run = :run" if run is not None else ""
         where += " AND state = :state" if state is not None else ""
+        where += "" if ruled else " AND json_extract(body, '$.decision.how') IS NOT 'rule'"
         query = f"SELECT body FROM approvals WHERE {where} ORDER BY number DESC LIMIT :limit"
         values = {"before": before, "run": run, "state": state, "grants": grants, "limit": limit}
         return _decode(self._list(query, values), list[Approval])
@@ -281,8 +291,9 @@ def _sound_rows(connection: sqlite3.Connection) -> Iterator[tuple[str, str]]:
 
 
 def read_entities(connection: sqlite3.Connection) -> Iterator[Entity]:
-    """One at a time, however large they are."""
-    for table in TABLES:
+    """One at a time, however large they are. An index of an earlier version lacks some tables."""
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    for table in (table for table in TABLES if table.name in present):
         for (body,) in connection.execute(f"SELECT body FROM {table.name}"):
             yield _decode(body, table.shape)
 

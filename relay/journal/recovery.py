@@ -55,7 +55,7 @@ def recover(journal: Journal, reader: Reader, index: Index, stopping: Event) -> 
     tip = journal.tip
     if index.bookmark.head <= 0:
         _restore_newest(journal, reader, index)
-    entities = Entities(index, index.bookmark.horizon, index.live_runs())
+    entities = Entities(index, index.bookmark.horizon, index.live_runs(), index.journal_rules())
     machine = Machine(entities, index.bookmark.head)
     for count, record in enumerate(_records(reader, index, machine.head + 1, tip.head, stopping), 1):
         machine.enter(record)

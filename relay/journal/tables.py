@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from relay.core.entities import Changes
-from relay.core.model import Approval, Entity, Run, Stream
+from relay.core.model import Approval, Entity, RuleEntry, Run, Stream
 
 ROWS_AT_ONCE = 500
 
@@ -66,6 +66,14 @@ TABLES = (
         paged_by=("number",),
         forgotten="number < :first AND last_seq < :first AND state IN ('settled', 'abandoned')",
         call="call",
+    ),
+    Table(
+        name="rules",
+        shape=RuleEntry,
+        schema="CREATE TABLE rules (name TEXT PRIMARY KEY, added INT, last_seq INT, body TEXT);",
+        columns=lambda entry: (entry.name, entry.added is not None, entry.last_seq),
+        paged_by=("rowid",),
+        forgotten="NOT added AND last_seq < :first",
     ),
 )
 _BY_SHAPE = {table.shape: table for table in TABLES}

@@ -117,6 +117,7 @@ class Catalog:
             owner=run.owner if run else "",
             history=approval.history,
             caveat=call.caveat,
+            why=self._policy.why(approval),
             tool_kind=call.kind,
             editable=call.editable,
             masked=call.masked,
@@ -175,6 +176,7 @@ class Catalog:
         before: int,
         limit: int,
         questions: bool = True,
+        ruled: bool = True,
     ) -> tuple[int, list[Listed], str | None]:
         """The head, one page, and its cursor. Nothing is read from the journal."""
         head, found = await self._queries.approvals(
@@ -185,6 +187,7 @@ class Catalog:
             before,
             limit,
             questions,
+            ruled,
         )
         listed = [found[number] for number in sorted(found, reverse=True)]
         count = fitting(call.stored_bytes + weigh_labels(view.labels) for view, call in listed[:limit])

@@ -216,6 +216,10 @@ class Metrics(Collector):
             for allow in (True, False):
                 decisions.add_metric((how, str(allow).lower()), self._decisions[how, allow])
         yield decisions
+        by_rule = (self._decisions["rule", True] + self._decisions["rule", False]) / max(
+            1, self._decisions.total()
+        )
+        yield Gauge("relay_decisions_by_rule_ratio", "The share of those that rules made.", by_rule)
         approvals = self._queries.open_approvals()
         asked = [a.at for a in approvals if a.state is ApprovalState.PENDING]
         decided = [a.decision.at for a in approvals if a.state is ApprovalState.DECIDED and a.decision]

@@ -74,6 +74,9 @@ class PolicySettings(Struct, kw_only=True):
     public_url: Annotated[
         str | None, Meta(description="Where people open the dashboard, for links in notifications.")
     ] = None
+    file_rules_only: Annotated[
+        bool, Meta(description="Take no rules from people, and ignore those in the journal.")
+    ] = False
     # Each may be written as one `[table]` or as several `[[tables]]`.
     rule: Rule | list[Rule] = []
     budget: Budget | list[Budget] = []

@@ -196,6 +196,8 @@ class World:
         self._rejected = defaultdict(set)
         self.decisions = {}
         self.directory = directory
+        # By name, the seq of each rule that was acknowledged, and that nobody has tried to remove.
+        self.rules = {}
         self._old_index = None
         self._cursor = 0
 
@@ -230,7 +232,10 @@ class World:
                         task.result()
                 if hub.ready.is_set() and not checked:
                     self._check(hub)
-                    tasks += map(asyncio.create_task, (self._decide(hub), self.messages.write(hub)))
+                    tasks += map(
+                        asyncio.create_task,
+                        (self._decide(hub), self.messages.write(hub), self._change_rules(hub)),
+                    )
                     checked = True
                 if checked:
                     steps -= 1
@@ -280,6 +285,20 @@ class World:
             decide.input, decide.changed = wire.encode(edited := {"command": f"{text} for {by}"}), ["command"]
             return decide, edited
         return decide, decide.allow
+
+    async def _change_rules(self, hub):
+        """The first rule is never removed, so retention soon takes its record."""
+        while True:
+            for _ in range(self.random.randrange(60)):
+                await asyncio.sleep(0)
+            name = self.random.choice(["lasting", "x", "y"])
+            if name != "lasting" and self.random.random() < 0.4:
+                self.rules.pop(name, None)
+                await hub.call(commands.RemoveRule(units.now(), name, "a"))
+            elif isinstance(
+                reply := await hub.call(commands.AddRule(units.now(), name, "a", b"{}")), wire.Ok
+            ):
+                assert self.rules.setdefault(name, reply.seq) == reply.seq, "a rule was replaced"
 
     async def _tend(self, hub):
         upkeep = Upkeep(hub, SETTINGS)
@@ -331,6 +350,10 @@ class World:
         decisions = [(r["approval"], outcome_of(r)) for r in history if "allow" in r]
         assert len(dict(decisions)) == len(decisions), "an approval has two decisions"
         assert self.decisions.items() <= dict(decisions).items(), "a decision was lost"
+        last_words = {r["name"]: r for r in history if r["kind"] in ("rule", "removal")}
+        rules = {name: r["seq"] for name, r in last_words.items() if r["kind"] == "rule"}
+        assert {name: added.seq for name, added in entities.journal_rules.items()} == rules
+        assert self.rules.items() <= rules.items(), "a rule was lost"
         for run in entities.runs.values():
             events = [r["event"] for r in history if r["run"] == run.id and r["kind"] == "event"]
             assert run.usage.input_tokens == sum(event.get("input_tokens", 0) for event in events)

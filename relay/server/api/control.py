@@ -1,4 +1,4 @@
-"""`/v1/control`: what a person does to an approval or a run."""
+"""`/v1/control`: what a person does to an approval, a run or the rules."""
 
 import asyncio
 import time
@@ -12,6 +12,7 @@ from relay import units, wire
 from relay.core import commands
 from relay.dialects.decoding import NESTING_MAX, nests_deeper
 from relay.library_internals import problem_in
+from relay.server.api import rules
 from relay.server.api.request import Request
 from relay.server.state.hub import Unavailable
 from relay.server.state.store import DISK_ERRORS, describe_trouble
@@ -89,8 +90,10 @@ class Decider:
             request = self._queue.popleft()
             if isinstance(request, wire.EditRequest):
                 self._editing = asyncio.create_task(self._submit_edit(request))
+            elif isinstance(command := self._command(request), wire.Error):
+                self._answer(request.ref, [command])
             else:
-                self._hub.submit(self._command(request), partial(self._answer, request.ref))
+                self._hub.submit(command, partial(self._answer, request.ref))
 
     async def _submit_edit(self, request: wire.EditRequest) -> None:
         try:
@@ -131,7 +134,7 @@ class Decider:
         edit.input, edit.changed = whole, list(request.input)
         return edit
 
-    def _command(self, request: wire.Request) -> commands.Command:
+    def _command(self, request: wire.Request) -> commands.Command | wire.Error:
         at, by = units.now(), self._by
         match request:
             case wire.AnswerRequest(approval, answers, asked_at):
@@ -147,6 +150,10 @@ class Decider:
                 return commands.Cancel(at, run, by, reason or "")
             case wire.EndRequest(run):
                 return commands.End(at, run, by)
+            case wire.AddRuleRequest():
+                return rules.addition(self._request, request)
+            case wire.RemoveRuleRequest():
+                return rules.removal(self._request, request)
         raise TypeError(request)
 
     def _answer(self, ref: wire.Ref, replies: list[Message]) -> None:

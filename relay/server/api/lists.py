@@ -23,7 +23,7 @@ NEEDS = ("any", "decision", "answer", "prompt")
 Handler = Callable[[Request], Awaitable[Response]]
 
 
-def _up_to_date(handler: Handler) -> Handler:
+def up_to_date(handler: Handler) -> Handler:
     """A node that has lost its cluster still answers, and says that it may be behind."""
 
     @wraps(handler)
@@ -37,7 +37,7 @@ def _up_to_date(handler: Handler) -> Handler:
     return answer
 
 
-@_up_to_date
+@up_to_date
 async def list_runs(request: Request) -> Response:
     query = run_query(request)
     before = _run_key(request.query.get("cursor", ""), query.sort)
@@ -68,7 +68,7 @@ def _run_key(cursor: str, sort: Sort) -> RunKey | None:
     raise Refusal(HTTPStatus.BAD_REQUEST, "cursor must be one that an earlier page gave")
 
 
-@_up_to_date
+@up_to_date
 async def show_run(request: Request) -> Response:
     return json_response(await find_run(request))
 
@@ -79,7 +79,7 @@ async def find_run(request: Request) -> RunView:
     raise Refusal(HTTPStatus.NOT_FOUND, f"there is no run {request.parts['run']}")
 
 
-@_up_to_date
+@up_to_date
 async def list_approvals(request: Request) -> Response:
     state, run, grants = request.query.get("state"), request.query.get("run"), request.flag("grants")
     before = request.number("cursor", wire.SEQ_MAX)
@@ -90,7 +90,7 @@ async def list_approvals(request: Request) -> Response:
     )
 
 
-@_up_to_date
+@up_to_date
 async def show_approval(request: Request) -> Response:
     return json_response(await find_approval(request))
 

@@ -11,7 +11,7 @@ from websockets import http11
 
 from relay import wire
 from relay.server import metrics
-from relay.server.api import control, dashboard, lists, publish, status, watch
+from relay.server.api import control, dashboard, lists, publish, rules, status, watch
 from relay.server.api.request import Request
 from relay.server.net.connection import Connection, plain
 from relay.server.net.listeners import Listener
@@ -48,6 +48,9 @@ ROUTES = (
     Route(f"/v1/runs/{_RUN}", "view", lists.show_run),
     Route("/v1/approvals", "view", lists.list_approvals),
     Route(f"/v1/approvals/{_NUMBER}", "view", lists.show_approval),
+    Route(f"/v1/approvals/{_NUMBER}/proposals", "view", rules.propose),
+    Route("/v1/rules", "view", rules.list_rules),
+    Route("/v1/rules/suggestions", "view", rules.suggest),
     METRICS_ROUTE,
     *HEALTH_ROUTES,
     Route("/", None, dashboard.file),

@@ -17,6 +17,7 @@ from relay.dialects.facts import Asked
 from relay.server.auth.keyring import Keyring
 from relay.server.notify.notifier import Notifier
 from relay.server.policy.enforcer import Enforcer
+from relay.server.policy.rulebook import Rulebook
 from relay.server.settings import Settings
 from relay.server.state.hub import Committed, Hub
 from relay.server.state.leader_loop import while_leading
@@ -31,7 +32,8 @@ class Policy:
     def __init__(self, hub: Hub, settings: Settings, keyring: Keyring | None = None) -> None:
         self._hub = hub
         self._queries = Queries(hub)
-        self._enforcer = Enforcer(hub, keyring)
+        self.rulebook = Rulebook(hub, keyring)
+        self._enforcer = Enforcer(hub, self.rulebook)
         hub.on_asked.append(self._enforcer.asked)
         hub.on_commit.append(self._enforcer.committed)
         self._notifiers: dict[str, Notifier] = {}
@@ -40,7 +42,8 @@ class Policy:
 
     def reload(self, settings: Settings) -> None:
         self._accounts = accounts = budgets.Accounts(listed(settings.budget), listed(settings.price))
-        self._enforcer.configure(listed(settings.rule), settings.approval_timeout, accounts)
+        self.rulebook.of_file, self.rulebook.file_only = listed(settings.rule), settings.file_rules_only
+        self._enforcer.configure(settings.approval_timeout, accounts)
         before, self._notifiers = self._notifiers, {}
         for destination in listed(settings.notify):
             notifier = before.get(destination.name) or Notifier(self._hub, settings.lost_seconds)
@@ -65,6 +68,9 @@ class Policy:
     def deadline(self, approval: Approval) -> str | None:
         seconds = self._enforcer.deadline(approval)
         return None if seconds is None else self._hub.clock.as_instant(seconds)
+
+    def why(self, approval: Approval) -> str:
+        return self._enforcer.why(approval)
 
     def denies(self, approval: Approval, call: Asked) -> str | None:
         """The rule that would deny this call in that request's place."""
@@ -97,7 +103,11 @@ class Policy:
             states = Counter(spending.state for spending in map(self._accounts.spending, live) if spending)
             for state in get_args(budgets.State):
                 runs.add_metric((state,), states[state])
-        return [notifications, runs]
+        rules = GaugeMetricFamily("relay_rules", "Rules in force.", labels=("source",))
+        if self._queries.loaded:
+            rules.add_metric(("file",), len(self.rulebook.of_file))
+            rules.add_metric(("journal",), len(self.rulebook.of_journal()))
+        return [notifications, runs, rules]
 
     def _note_spending(self, committed: Committed) -> None:
         self._enforcer.changed(committed.effects.runs)

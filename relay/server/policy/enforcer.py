@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 
 from relay import units
 from relay.core import commands, repeats
@@ -10,13 +10,13 @@ from relay.core.budgets import Accounts
 from relay.core.commands import Command
 from relay.core.machine import CANCEL_REACH_SECONDS
 from relay.core.model import Approval, ApprovalState, Repeat, Run
-from relay.core.rules import Rule, Ruling, judge
-from relay.dialects.facts import PLAN, Asked
-from relay.server.auth.keyring import Keyring
+from relay.core.rules import Ruling, judge
+from relay.dialects.facts import Asked
+from relay.server.policy.rulebook import Rulebook
 from relay.server.state.hub import Committed, Hub
 from relay.server.state.leader_loop import lately, refused
 from relay.server.state.queries import Queries
-from relay.wire import How, Message
+from relay.wire import Error, How, Message
 
 BY = "relay"
 # After a start or a reload, what is pending is judged in slices, so that publishers are not held up.
@@ -26,15 +26,15 @@ JUDGING_SECONDS_MAX = 1.0
 
 
 class Enforcer:
-    def __init__(self, hub: Hub, keyring: Keyring | None) -> None:
+    def __init__(self, hub: Hub, rulebook: Rulebook) -> None:
         self._hub = hub
-        self._keyring = keyring
+        self._rulebook = rulebook
         self._queries = Queries(hub)
         self._in_flight: set[Hashable] = set()
-        self.configure((), None, Accounts())
+        self.configure(None, Accounts())
 
-    def configure(self, rules: Sequence[Rule], timeout: float | None, accounts: Accounts) -> None:
-        self._rules, self._timeout, self._accounts = rules, timeout, accounts
+    def configure(self, timeout: float | None, accounts: Accounts) -> None:
+        self._timeout, self._accounts = timeout, accounts
         # The requests that were left to people, by number and time: a failed commit frees its numbers.
         self._waiting: dict[tuple[int, str], Ruling] = {}
         # Whether any pending request may have yet to be judged.
@@ -44,7 +44,7 @@ class Enforcer:
 
     @property
     def decides(self) -> bool:
-        return bool(self._rules or self._timeout)
+        return bool(self._timeout) or not self._rulebook.is_empty
 
     def deadline(self, approval: Approval) -> float | None:
         """None also while the rules have yet to see a call that is set aside."""
@@ -58,13 +58,25 @@ class Enforcer:
         expires_at = self._expiry(approval, known or self.judge(approval, approval.call))
         return None if expires_at == math.inf else expires_at
 
+    def why(self, approval: Approval) -> str:
+        """Why a person is asked. Empty where there are no rules, and while they have yet to see the call."""
+        if approval.state is not ApprovalState.PENDING or approval.call.questions:
+            return ""
+        if (run := self._queries.run(approval.run)) and (held := self._why_held(run)):
+            return held
+        if self._rulebook.is_empty:
+            return ""
+        known = self._waiting.get((approval.number, approval.at))
+        return known.why if known else "" if approval.call.stored else self.judge(approval, approval.call).why
+
     def asked(self, approval: Approval, call: Asked | None) -> None:
-        if not (self.decides or self._repeat_of(approval)):
-            return
-        if call and self._hub.leading and approval.state is ApprovalState.PENDING:
+        ours = self._hub.leading and (self.decides or self._repeat_of(approval))
+        if ours and call and approval.state is ApprovalState.PENDING:
             self._act(approval, self.judge(approval, call))
 
     def committed(self, committed: Committed) -> None:
+        if committed.effects.rules_changed:
+            self._waiting, self._behind = {}, True
         for approval in committed.effects.to_judge_again:
             self._waiting.pop((approval.number, approval.at), None)
             self._behind = True
@@ -88,6 +100,8 @@ class Enforcer:
                 changed |= {run.id for run in self._queries.live_runs()}
             for run in filter(None, map(self._queries.run, changed)):
                 self._hold_to_budget(run)
+        for removal in self._rulebook.removals():
+            self._submit(("rule", removal.seq), removal)
         if self.decides or self._behind or taking_over:
             await self._look_over_pending()
 
@@ -114,48 +128,48 @@ class Enforcer:
                 self._act(approval, self.judge(approval, call))
 
     def _must_read(self, approval: Approval) -> bool:
-        return bool(self._rules and approval.call.stored)
+        return bool(approval.call.stored) and not self._rulebook.is_empty
 
     def _act(self, approval: Approval, ruling: Ruling) -> None:
         # The deadline comes first: what expired while the daemon was down is not allowed late.
         if self._hub.clock.now() >= self._expiry(approval, ruling):
             note = f"nobody decided within {_spell_exactly(ruling.timeout or self._timeout or 0)}"
-            self._decide(approval, False, "expired", note, ruling.rule if ruling.timeout else None)
+            self._decide(approval, "expired", Ruling("deny", ruling.rule if ruling.timeout else None, note))
         elif ruling.action == "ask":
             self._waiting[approval.number, approval.at] = ruling
         else:
-            self._decide(approval, ruling.action == "allow", "rule", ruling.note, ruling.rule)
+            self._decide(approval, "rule", ruling)
 
     def judge(self, approval: Approval, call: Asked) -> Ruling:
         run = self._queries.run(approval.run)
         if not run or call.questions:
             return Ruling()
-        ruling = judge(self._rules, call, run.owner, run.labels)
+        ruling = judge(self._rulebook.for_runs(run.owner, run), call, run.owner, run.labels, run.id)
         if ruling.action == "ask" and not ruling.rule and (repeat := self._repeat_of(approval)):
             note = f"{repeat.by} allowed this call for the run, in approval {repeat.approval}"
             ruling = Ruling("allow", repeats.RULE_NAME, note)
-        if ruling.action == "allow" and (call.category == PLAN or run.cancel or self._accounts.excesses(run)):
-            return Ruling()
-        return ruling
+        return Ruling() if ruling.action == "allow" and self._why_held(run) else ruling
+
+    def _why_held(self, run: Run) -> str:
+        """Why nothing is allowed for this run except by a person."""
+        if excesses := self._accounts.excesses(run):
+            return f"The run is over budget, so only a person can allow this: it {excesses[0].text}."
+        return "The run was cancelled, so only a person can allow this." if run.cancel else ""
 
     def _repeat_of(self, approval: Approval) -> Repeat | None:
         run = self._queries.run(approval.run)
-        repeat = run.repeats.get(approval.fingerprint) if run else None
-        if repeat and self._keyring:
-            self._keyring.refresh()
-            now = units.to_instant(self._hub.clock.now())
-            return repeat if self._keyring.still_holds(repeat.by, repeat.at, now) else None
-        return repeat
+        return self._rulebook.repeat(run, approval.fingerprint) if run else None
 
     def _expiry(self, approval: Approval, ruling: Ruling) -> float:
         timeout = ruling.timeout or self._timeout
         return self._hub.clock.when(approval.at) + timeout if timeout else math.inf
 
-    def _decide(self, approval: Approval, allow: bool, how: How, note: str, rule: str | None) -> None:
-        number = approval.number
+    def _decide(self, approval: Approval, how: How, ruling: Ruling) -> None:
+        number, allow, added = approval.number, ruling.action == "allow", self._queries.journal_rules()
         decision = commands.Decide(
-            units.now(), number, allow, BY, how=how, note=note, rule=rule, asked_at=approval.at
+            units.now(), number, allow, BY, how=how, note=ruling.note, rule=ruling.rule, asked_at=approval.at
         )
+        decision.rules = {name: added[name].seq if name in added else 0 for name in ruling.rules}
         self._submit(number, decision)
 
     def _hold_to_budget(self, run: Run) -> None:
@@ -173,8 +187,9 @@ class Enforcer:
     def _submit(self, key: Hashable, command: Command) -> None:
         def answered(replies: list[Message]) -> None:
             self._in_flight.discard(key)
+            self._behind |= any(isinstance(reply, Error) for reply in replies)
             if refused(replies):
-                self._changed, self._behind = None, True
+                self._changed = None
 
         if key not in self._in_flight and self._hub.leading:
             self._in_flight.add(key)

@@ -5,7 +5,7 @@ State runs ahead of the disk, and is thrown away after a failed commit. So the p
 """
 
 import shutil
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from relay import wire
@@ -13,7 +13,7 @@ from relay.core import calls, commands, messages
 from relay.core.entities import Entities
 from relay.core.listing import RunQuery
 from relay.core.matching import fits
-from relay.core.model import Approval, ApprovalState, Run
+from relay.core.model import Approval, ApprovalState, RuleEntry, Run
 from relay.core.prices import Price
 from relay.dialects.facts import Asked
 from relay.journal.listing import Reach
@@ -105,6 +105,13 @@ class Queries:
         held = self._entities.approvals.values()
         return [a for a in held if a.open and state in (None, a.state) and self._has_approval(a)]
 
+    def journal_rules(self) -> Mapping[str, wire.RuleRecord]:
+        """All that were added and not removed, oldest first. `owners` leaves none of them out."""
+        return self._entities.journal_rules
+
+    def rule_entry(self, name: str) -> RuleEntry:
+        return self._entities.rule(name) or RuleEntry(name)
+
     def oldest_pending(self, run: Run) -> Approval | None:
         """A call if one waits, and otherwise a question."""
         waiting = self._entities.open_in(run)
@@ -179,11 +186,17 @@ class Queries:
         before: int,
         limit: int,
         questions: bool = True,
+        ruled: bool = True,
     ) -> tuple[int, dict[int, Row]]:
-        """The durable head, and the views of the newest approvals: more than `limit` if there are more."""
+        """The durable head, and the views of the newest approvals: more than `limit` if there are more.
+
+        Without `ruled`, those that a rule decided are left out.
+        """
         store = self._hub.store
 
         def listed(approval: Approval) -> bool:
+            if not ruled and approval.decision and approval.decision.how == "rule":
+                return False
             return (questions or not approval.call.questions) and self._has_approval(approval)
 
         def look() -> tuple[int, set[int], dict[int, Row]]:
@@ -199,7 +212,7 @@ class Queries:
         head, in_memory, found = await self.durably(look)
         if state in (None, "settled", "abandoned"):
             archived = await self._page_through(
-                lambda number: store.index.closed_approvals(number, run, state, grants, limit + 1),
+                lambda number: store.index.closed_approvals(number, run, state, grants, limit + 1, ruled),
                 lambda approval: approval.number not in in_memory and listed(approval),
                 before,
                 limit,

@@ -4,13 +4,33 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support import line, until
+from tests.support import ask, line, until
 
 SECRET = "only-the-two-ends-know-this"
 ALLOW_PYTEST = '[[rule]]\nname = "tests"\naction = "allow"\ncommand = "pytest"\n'
 DENY_PUSH = (
     '[[rule]]\nname = "no push"\naction = "deny"\ncommand = "git push"\nnote = "Open a pull request."\n'
 )
+
+
+def add_rule(daemon, name="tests", lasts=None, **keys):
+    rule = {"name": name, "action": "allow", "command": "pytest"} | keys
+    return daemon.control(op="add_rule", rule=rule, **({} if lasts is None else {"for": lasts}))
+
+
+def rules(daemon):
+    return {rule["name"]: rule for rule in daemon.get("/v1/rules")["rules"]}
+
+
+def decided_by_people(daemon, calls, run="r1", **query):
+    """Each call is a command that is allowed, or with a leading `!` denied."""
+    agent = daemon.publisher(run, **query)
+    agent.publish(*(ask(f"a{agent.pos + n}", call.removeprefix("!")) for n, call in enumerate(calls)))
+    decider = daemon.peer("/v1/control")
+    for approval, call in zip(daemon.approvals(run=run)[-len(calls) :], calls, strict=True):
+        decider.send(line(op="decide", approval=approval["approval"], allow=not call.startswith("!")))
+        assert decider.next()["op"] == "ok"
+    return agent
 
 
 def states(daemon):

@@ -128,3 +128,14 @@ async def test_with_nothing_set_only_what_a_person_allowed_for_the_run_is_decide
         assert await order.answer(available=False) == ["Decide"]
         assert await order.answer() == ["Decide"]
         assert await order.answer() == []
+
+
+async def test_a_rule_that_is_removed_while_its_decision_is_on_the_way_allows_nothing(governed):
+    async with governed("") as order:
+        rule = b'{"name":"tests","action":"allow","command":"pytest"}'
+        await order.apply(commands.AddRule(units.now(), "tests", "oncall", rule))
+        await order.publish(ask("a1", "pytest"))
+        await order.apply(commands.RemoveRule(units.now(), "tests", "oncall"))
+        assert await order.answer() == ["Decide"]
+        assert await order.answer() == []
+        assert order.hub.machine.entities.approval(3).state == "pending"

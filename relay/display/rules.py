@@ -1,0 +1,34 @@
+"""A rule in words, for the terminal and the page. It is given as the keys of a `[[rule]]` table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from relay.core.matching import listed
+
+
+def describe(rule: Mapping[str, Any]) -> str:
+    return f"{rule.get('action')} {calls_of(rule)}, for {runs_of(rule)}"
+
+
+def calls_of(rule: Mapping[str, Any]) -> str:
+    """Which calls it matches, such as `Bash: git status …, git diff …`."""
+    # Further words may follow those of a command, unless the rule is exact.
+    commands = [command + ("" if rule.get("exact") else " …") for command in listed(rule.get("command"))]
+    kinds = " of class ".join(_any_of(rule[key]) for key in ("tool", "class") if key in rule)
+    details = [
+        ", ".join(commands),
+        *(f"{key} {_any_of(rule[key])}" for key in ("path", "host") if key in rule),
+    ]
+    words = ": ".join(filter(None, (kinds, "; ".join(filter(None, details)))))
+    return (words or "any call") + (" (also in chains)" if rule.get("chains") else "")
+
+
+def runs_of(rule: Mapping[str, Any]) -> str:
+    """Which runs it is for, such as `token ci, project=shop`."""
+    conditions = [f"{key} {_any_of(rule[key])}" for key in ("run", "token") if key in rule]
+    conditions += [f"{key}={_any_of(value)}" for key, value in rule.get("labels", {}).items()]
+    return ", ".join(conditions) or "every run"
+
+
+def _any_of(patterns: str | list[str]) -> str:
+    return " or ".join(listed(patterns))
