@@ -52,7 +52,8 @@ def test_no_typing_or_pasting_answers_anything_while_requests_come_and_go(daemon
         start = chance.randrange(len(PROSE))
         words = PROSE[start : start + chance.randrange(1, 30)]
         # The last two are what a terminal passes on that does not mark a paste.
-        pastes = [pasted(YES), pasted(words + NO), YES + words, words + YES]
+        key = chance.choice([YES, NO])
+        pastes = [pasted(key), pasted(words + key), key + words, words + key]
         keys = [words, chance.choice(string.printable), chance.choice(EDITING_KEYS), chance.choice(pastes)]
         armed += inbox.armed()
         inbox.type(chance.choice(keys))
@@ -61,6 +62,16 @@ def test_no_typing_or_pasting_answers_anything_while_requests_come_and_go(daemon
     inbox.pause(2 * ALONE_SECONDS)
     assert armed > 5 and inbox.process.poll() is None, inbox.text
     assert sent(daemon) == []
+
+
+def test_a_sending_key_does_nothing_anywhere_in_a_paste(daemon, open_inbox):
+    """On a reply, which unlike an allow would go at the first press."""
+    agent_idle(daemon)
+    inbox = open_inbox(daemon)
+    for paste in (f"go{YES}", f"{YES}go", f"go{YES}go", pasted(YES), pasted("go") + YES, f"go{NO}", YES * 9):
+        inbox.press(paste, "Shall I push?")
+        inbox.pause(3 * ALONE_SECONDS)
+        assert sent(daemon) == [], repr(paste)
 
 
 def test_ten_cards_take_ten_presses_and_each_reaches_the_call_on_the_screen(daemon, open_inbox):
