@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -41,6 +42,14 @@ def parse_quantity(kind: type, value: object) -> object:
     if issubclass(kind, Size | Duration):
         return kind.parse(value)
     raise NotImplementedError(kind)
+
+
+def parse_finite(kind: type, value: object) -> object:
+    """The same for what people write, where a number may be too large to hold."""
+    with suppress(OverflowError):
+        if (quantity := parse_quantity(kind, value)) != float("inf"):
+            return quantity
+    raise ValueError("the number is too large")
 
 
 def spell_duration(seconds: float) -> str:

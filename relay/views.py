@@ -119,6 +119,8 @@ class ApprovalView(Struct, kw_only=True):
     why: str = ""
     # A second name for the tool, which only deny and ask rules match.
     tool_kind: str = ""
+    # Where the agent works, if its harness says.
+    directory: str = ""
     editable: list[str] = []
     # A secret was taken out of the call. If `relay redact` did that, it can only be denied.
     masked: bool = False

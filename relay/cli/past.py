@@ -56,6 +56,7 @@ def call_of(approval: ApprovalView) -> Asked:
         approval.class_,
         approval.cut,
         kind=approval.tool_kind,
+        directory=approval.directory,
     )
 
 

@@ -49,6 +49,8 @@ def serve(config: Path | None, check: bool, **flags: Any) -> None:
         if check:
             if not chosen.no_auth:
                 TokenFile(chosen.data_path).entries()
+            for warning in chosen.warnings():
+                click.echo(f"Warning: {warning}", err=True)
             click.echo("the settings are sound")
             return
         logs.configure(chosen)

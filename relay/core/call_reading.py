@@ -31,6 +31,8 @@ CDS_MAX = 3
 CD_CHARS_MAX = 256
 # Other names that tools give a command: `commands`, `shell_cmd`, `CommandLine`, `script`.
 _COMMAND_LIKE = re.compile(r"(?:^|[_-]|(?=[A-Z]))(?i:(?:command|cmd)(?:s|[_-]?line)?|argv|script)$")
+# `cd -`, `cd ~2` and their like lead to where the shell has been before.
+_REMEMBERED_PLACE = re.compile(r"[-+]|~[-+\d]|\Z")
 _OTHER_SHELL = re.compile(r"powershell|pwsh|^(?:cmd|fish|nu)$", re.IGNORECASE)
 
 
@@ -154,7 +156,12 @@ class Reading:
             raise Unsafe(f"more than {CDS_MAX} changes of directory")
         for part in moves:
             place = part.texts[-1]
-            if len(part.words) != 2 or part.varies or place[:1] in "-+" or len(place) > CD_CHARS_MAX:
+            if (
+                len(part.words) != 2
+                or part.varies
+                or _REMEMBERED_PLACE.match(place)
+                or len(place) > CD_CHARS_MAX
+            ):
                 raise Unsafe(f"a {part.texts[0]} to a place that it does not spell out")
         return chain.parts
 

@@ -1,6 +1,5 @@
 """Matches a rule's `command` against words: from the start to allow, and anywhere to deny or ask."""
 
-import fnmatch
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -35,7 +34,9 @@ def needs_every_word(part: Part) -> bool:
     """Whether only a rule that spells out the whole part may allow it."""
     # A glob could turn into an option such as `-v`.
     hidden = part.varies and part.texts[0] in programs.SHELL_BUILTINS
-    return hidden or programs.changes_the_shell(part.texts)
+    # `echo text | tee file` is a redirection by other means.
+    writes = part.fed and programs.stores_its_input(part.texts, part.varies)
+    return hidden or writes or programs.changes_the_shell(part.texts)
 
 
 class Search:
@@ -59,16 +60,15 @@ def may_expand_to(part: Part, pattern: str) -> bool:
     globs = [word.text.lower().rpartition("/")[2] for word in part.words if word.varies]
     for wanted in (wanted for commands in _meanings(pattern) for wanted in commands):
         name = _program(wanted[0]).rpartition("/")[2].replace("*", "")
-        if _holds(part.texts, wanted[:1]) or any(_spells(glob, name) for glob in globs if glob.strip("*")):
+        if _holds(part.texts, wanted[:1]) or any(_spells(glob, name) for glob in globs):
             return True
     return False
 
 
 def _spells(glob: str, name: str) -> bool:
-    # Only a short glob is compiled, since `fnmatch` keeps thousands of them.
-    if len(glob) > 64:
-        return True
-    return name.startswith(".") <= glob.startswith(".") and fnmatch.fnmatchcase(name, glob)
+    """A glob that is nothing but wildcards aims at no name, and only a dot finds a hidden file."""
+    stars = re.sub(r"\$?\?|\[[\w.-]+\]", "*", glob)
+    return bool(stars.strip("*")) and name.startswith(".") <= glob.startswith(".") and fits(stars, name)
 
 
 _words_of = lru_cache(PATTERNS_CACHED_MAX)(shell.words_of)

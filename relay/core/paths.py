@@ -7,14 +7,15 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import Struct
 
 from relay.core.matching import fits
+from relay.dialects.facts import PATH_CHARS_MAX
 from relay.text import visible
 
 PATHS_MAX = 100
-PATH_CHARS_MAX = 1024
 
 _PATH_FIELD = re.compile(
     r"(?:^|[_-]|(?=[A-Z]))(?i:(?:file_?)?paths?|files?|file_?names?|dir|directory|folder)$"
@@ -45,7 +46,7 @@ def is_patch(value: object) -> bool:
 
 def named_in(fields: list[tuple[str, object]], directory: str) -> list[Path]:
     """`directory` is where the harness says that the agent works. A field such as `cwd` starts from there."""
-    texts = list(dict.fromkeys(_texts(fields)))
+    texts = list(islice(_texts(fields), PATHS_MAX + 1))
     starts = [value for name, value in fields if name in ("cwd", "workdir") and isinstance(value, str)]
     paths = [_resolve(text, start, directory) for text in texts[:PATHS_MAX] for start in starts[:1] or [""]]
     return [*paths, UNKNOWN] if len(texts) > PATHS_MAX or (paths and len(set(starts)) > 1) else paths

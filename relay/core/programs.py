@@ -26,7 +26,9 @@ READERS = _names(
     "echo printf cat head tail wc grep egrep fgrep ls stat du df diff cmp cut tr nl jq which type test "
     "pwd basename dirname realpath pgrep ps sleep true false cd"
 )
-FILE_CHANGERS = _names("rm rmdir unlink shred mv cp ln dd tee truncate install chmod chown chgrp patch tar")
+FILE_CHANGERS = _names(
+    "rm rmdir unlink shred mv cp ln dd tee sponge split truncate install chmod chown chgrp patch tar cpio"
+)
 DIRECTORY_CHANGERS = _names("cd chdir pushd")
 # The builtins and keywords of bash, dash and zsh that can change what later commands do, or run text as code.
 SHELL_BUILTINS = _names(
@@ -74,6 +76,19 @@ def runs_its_text(words: list[str]) -> bool:
         or any(map(_TAKES_A_COMMAND.fullmatch, arguments))
         or ("git" in names and any(map(_GIT_TAKES_A_COMMAND.fullmatch, arguments)))
     )
+
+
+def stores_its_input(words: list[str], has_glob: bool) -> bool:
+    """Whether the command may write what it is piped to a file, or open it as one."""
+    program, arguments = name_of(words[0]), words[1:]
+    if program == "sort":
+        return has_glob or any(re.match(r"-[a-zA-Z]*o|--o", word) for word in arguments)
+    if program == "uniq":
+        return has_glob or any(word in ("-", "--") or not word.startswith("-") for word in arguments)
+    if program == "git":
+        return not {"apply", "am", "fast-import"}.isdisjoint(arguments)
+    opens_input = any(re.search(r"/(?:stdin|fd/0)$", word) for word in arguments)
+    return program in FILE_CHANGERS or (opens_input and program not in READERS)
 
 
 def changes_the_shell(words: list[str]) -> bool:

@@ -34,7 +34,19 @@ _SUBCOMMAND_WORDS = {
     **dict.fromkeys(("gh", "glab", "aws", "az", "gcloud"), 2),
 }
 _GROUPS = frozenset(
-    {"compose", "container", "image", "volume", "system", "pip", "stash", "remote", "worktree"}
+    {
+        "compose",
+        "tool",
+        "cache",
+        "container",
+        "image",
+        "volume",
+        "system",
+        "pip",
+        "stash",
+        "remote",
+        "worktree",
+    }
 )
 _TAKE_NO_SUBCOMMAND = programs.READERS | {"pytest", "mypy", "tsc", "eslint", "jest", "mkdir", "touch", "rg"}
 _TAKE_NO_SUBCOMMAND |= {"tree", "sort", "uniq", "black", "prettier", "pyright"}
@@ -45,6 +57,7 @@ _RISKY_PROGRAMS = {
     | {"find", "fd"},
     "changes or deletes files": programs.FILE_CHANGERS | {"mkfs", "mount", "unzip"},
     "reaches any host": {"curl", "wget", "nc", "ncat", "socat", "telnet", "ftp"},
+    "can start or steer agents": {"claude", "codex", "gemini", "copilot", "opencode", "relay"},
     "stops programs": {"kill", "pkill", "killall", "reboot", "shutdown"},
 }
 _RISKY_SUBCOMMANDS = frozenset(
@@ -84,7 +97,7 @@ def _for_commands(case: Case) -> Iterator[Proposal]:
     reading = case.reading
     tool = reading.call.tool if reading.foreign else None
     if isinstance(reading.chain, str) and not reading.flaw:
-        yield from _for_words(reading.first_words, tool)
+        yield from _for_words(reading.first_words, tool, programs.changes_the_shell(reading.first_words))
     for part, rule, after_cd in case.parts():
         if rule:
             continue
@@ -94,10 +107,10 @@ def _for_commands(case: Case) -> Iterator[Proposal]:
             yield from _for_words(part.texts, tool, needs_every_word(part))
 
 
-def _for_words(words: list[str], tool: str | None, changes_shell: bool = False) -> Iterator[Proposal]:
+def _for_words(words: list[str], tool: str | None, whole: bool = False) -> Iterator[Proposal]:
     count, risk = _telling_words(words)
-    if changes_shell:
-        risk = f"{words[0]} changes what later commands do"
+    if whole and not risk:
+        risk = f"with other words, {one_line(words[0], 40)} could write a file or change later commands"
     if tool:
         risk = f"{one_line(tool, 80)} may run its commands anywhere"
     pattern = shlex.join(words if risk else words[:count])
@@ -131,6 +144,8 @@ def _telling_words(words: list[str]) -> tuple[int, str]:
     start = one_line(" ".join(words[:count]), 80)
     if (count <= wanted and program in _SUBCOMMAND_WORDS) or _PREFIXES.fullmatch(start):
         return 0, f"{start} can do much else"
+    if program == "git" and words[1] != "push" and programs.runs_its_text(words[:count]):
+        return 0, f"{start} has options that run any command"
     if not _RISKY_SUBCOMMANDS.isdisjoint(re.split(r"[ :_./-]", start)):
         return 0, f"{start} can do what is hard to undo"
     return count, ""

@@ -13,7 +13,7 @@ from relay.core.matching import Pattern, Patterns, Selector, check_name, fits, l
 from relay.dialects.facts import PLAN, Asked, class_of
 from relay.library_internals import problem_in
 from relay.text import one_line
-from relay.units import Duration, parse_quantity
+from relay.units import Duration, parse_finite
 from relay.wire import Remark
 
 Action = Literal["allow", "deny", "ask"]
@@ -102,7 +102,7 @@ def parse_rule(fields: Mapping[str, Any]) -> Rule:
     if any(isinstance(text, str) and len(text) > PATTERN_CHARS_MAX for text in texts):
         raise ValueError(f"the rule has a pattern of more than {PATTERN_CHARS_MAX:,} characters")
     try:
-        return msgspec.convert(fields, Rule, dec_hook=parse_quantity)
+        return msgspec.convert(fields, Rule, dec_hook=parse_finite)
     except msgspec.ValidationError as error:
         problem = problem_in(error)
         text = f"unknown key {problem.unknown_field}" if problem.unknown_field else problem.text
@@ -248,6 +248,8 @@ class Case:
             for rule in self._allowing:
                 if _fits_part(rule, part, after_cd):
                     return f"{why} here: the rule {rule.name} lacks chains = true."
+                if command_patterns.needs_every_word(part):
+                    return f"{why} here: a rule must give every word of this {one_line(part.texts[0], 40)}."
                 if after_cd and _fits_part(rule, part, False):
                     return f"{why} here: after a cd, the rule {rule.name} would mean another file."
         return f"{why}."

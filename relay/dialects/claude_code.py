@@ -159,7 +159,9 @@ class PermissionRequest(_ToolEvent, tag="PermissionRequest"):
         if self.tool_name in TERMINAL_TOOLS:
             return ()
         call = (self.call_id, self.tool_name, self.reason, self.arguments)
-        return (facts.Asked(*call, category=self.category, scopes=self.scopes, subagent=subagent),)
+        asked = facts.Asked(*call, category=self.category, scopes=self.scopes, subagent=subagent)
+        asked.directory = facts.directory_of(self.cwd)
+        return (asked,)
 
 
 class _ToolResult(_ToolEvent):

@@ -61,6 +61,8 @@ class PreToolUse(ToolEvent, hook_events.Calling, tag="PreToolUse"):
 
 
 class PermissionRequest(ToolEvent, hook_events.Requesting, tag="PermissionRequest"):
+    cwd: Any = None
+
     def facts(self) -> tuple[Fact, ...]:
         arguments, reason = self.arguments, ""
         if self.tool_name == "Bash" and isinstance(arguments.get("description"), str):
@@ -68,7 +70,9 @@ class PermissionRequest(ToolEvent, hook_events.Requesting, tag="PermissionReques
             arguments = dict(arguments)
             reason = arguments.pop("description")
         call = (self.key, self.tool, reason, arguments)
-        return (facts.Asked(*call, category=self.category, caveat=CAVEAT, subagent=self.subagent),)
+        asked = facts.Asked(*call, category=self.category, caveat=CAVEAT, subagent=self.subagent)
+        asked.directory = facts.directory_of(self.cwd)
+        return (asked,)
 
 
 class PostToolUse(ToolEvent, hook_events.Finishing, tag="PostToolUse"):

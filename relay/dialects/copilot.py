@@ -66,10 +66,13 @@ class PreToolUse(ToolEvent, hook_events.Calling, tag="preToolUse"):
 
 class PermissionRequest(ToolEvent, hook_events.Requesting, tag="permissionRequest"):
     tool_args: Any = field(default=None, name="toolInput")
+    cwd: Any = None
 
     def facts(self) -> tuple[Fact, ...]:
         call = (self.key, self.tool, "", self.arguments)
-        return (facts.Asked(*call, category=self.category, caveat=CAVEAT, subagent=self.subagent),)
+        asked = facts.Asked(*call, category=self.category, caveat=CAVEAT, subagent=self.subagent)
+        asked.directory = facts.directory_of(self.cwd)
+        return (asked,)
 
 
 class PostToolUse(ToolEvent, hook_events.Finishing, tag="postToolUse"):

@@ -8,6 +8,7 @@ from relay.text import has_mask
 
 # Counts come from publishers: the bound keeps every sum exact as a float and finite in JSON.
 COUNT_MAX = 1 << 48
+PATH_CHARS_MAX = 1024
 # The class of a request to accept a plan, which only a person may do. The plan is `input["plan"]`.
 PLAN = "plan"
 _MCP_PREFIX = "mcp__"
@@ -21,6 +22,11 @@ def mcp_tool(server: str, tool: str) -> str:
 def class_of(name: str) -> str:
     """The class of call that an ACP kind, or an MCP tool's name, stands for. Empty for any other name."""
     return "mcp" if name.startswith(_MCP_PREFIX) else _CLASSES.get(name, "")
+
+
+def directory_of(value: object) -> str:
+    """For `Asked.directory`. Anything but an absolute path of a sensible length says nothing."""
+    return value if isinstance(value, str) and value.startswith("/") and len(value) <= PATH_CHARS_MAX else ""
 
 
 class Usage(Struct, frozen=True):

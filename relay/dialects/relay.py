@@ -53,10 +53,12 @@ class _Call(RelayEvent):
     caveat: Any = None
     subagent: Any = None
     editable: Any = None
+    directory: Any = None
 
     def _asked(self) -> facts.Asked:
         call = self._asked_as_released()
         call.kind, call.caveat, call.subagent = _text(self.kind), _text(self.caveat), _text(self.subagent)
+        call.directory = facts.directory_of(self.directory)
         names = self.editable[:EDITABLE_MAX] if isinstance(self.editable, list) and not self.cut else []
         # Nobody can edit what they cannot read: the mask would replace the real text.
         call.editable = [

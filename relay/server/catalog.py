@@ -119,6 +119,7 @@ class Catalog:
             caveat=call.caveat,
             why=self._policy.why(approval),
             tool_kind=call.kind,
+            directory=call.directory,
             editable=call.editable,
             masked=call.masked,
             redacted=call.redacted,

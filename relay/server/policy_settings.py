@@ -91,6 +91,9 @@ class PolicySettings(Struct, kw_only=True):
         _check_distinct("rule", [rule.name for rule in listed(self.rule)])
         _check_distinct("notify", [destination.name for destination in listed(self.notify)])
 
+    def warnings(self) -> list[str]:
+        return [warning for rule in listed(self.rule) for warning in rule.warnings()]
+
 
 def open_service(url: str) -> "NotifyBase":
     """Apprise is imported on first use: a daemon that notifies nobody does not pay for it."""

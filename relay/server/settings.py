@@ -18,7 +18,7 @@ from relay.dialects.decoding import NESTING_MAX
 from relay.hosts import is_loopback
 from relay.library_internals import problem_in
 from relay.server.policy_settings import PolicySettings
-from relay.units import Duration, Size, parse_quantity
+from relay.units import Duration, Size, parse_finite
 from relay.wire import DEFAULT_PORT, FRAME_BYTES_MAX
 
 LogLevel = Literal["debug", "info", "warning", "error"]
@@ -173,7 +173,7 @@ def load(flags: Mapping[str, Any], environment: Mapping[str, str], file: Path | 
         if flags.get(name) is not None:
             values[name], sources[name] = flags[name], f"--{name.replace('_', '-')}"
     try:
-        return msgspec.convert(values, Settings, strict=False, dec_hook=_parse_finite)
+        return msgspec.convert(values, Settings, strict=False, dec_hook=parse_finite)
     except msgspec.ValidationError as error:
         found = problem_in(error)
         problem, path = found.text, found.path
@@ -200,13 +200,6 @@ def _choices(kind: Any, keys: list[str]) -> Iterator[str]:
     else:
         for part in get_args(kind):
             yield from _choices(part, keys)
-
-
-def _parse_finite(kind: type, value: object) -> object:
-    with suppress(OverflowError):
-        if (quantity := parse_quantity(kind, value)) != float("inf"):
-            return quantity
-    raise ValueError("the number is too large")
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
+from collections import Counter
+from random import Random
 
 import pytest
 
 from tests.cli.test_redact import KEY, redact
 from tests.client.support import events, numbers, pending, popen, spool_files, start_with_tokens
+from tests.core.support import some_command
 from tests.journal.test_retention import contents, source, write_files
 from tests.support import PATIENCE_SECONDS, ROOT, SAMPLES, ask, environment, line, sample, until
 
@@ -24,6 +27,8 @@ with Publisher("r1") as client:
 """
 PASSING_AGENT = """
 import sys
+from collections import Counter
+from random import Random
 from relay.client import Publisher
 with Publisher("python") as client:
     *others, last = map(client.ask, sys.argv[1:])
@@ -246,3 +251,54 @@ def test_an_upgrade_shrinks_the_index_and_deletes_no_history(released, make_daem
     assert [a["input"] for a in daemon.approvals()] == [a["input"] for a in before[1]]
     daemon.stop()
     assert (daemon.data_dir / "index.sqlite").stat().st_size < large / 5
+
+
+JUDGE = """
+import json, sys, msgspec
+from relay.core.rules import Rule, judge
+from relay.dialects.facts import Asked
+files, calls = json.load(sys.stdin)
+files, calls = msgspec.convert(files, list[list[Rule]]), msgspec.convert(calls, list[Asked])
+json.dump([judge(rules, call, "ci", {}).action for rules in files for call in calls], sys.stdout)
+"""
+
+
+def test_its_rules_allow_nothing_that_they_did_not_and_deny_all_that_they_did(released):
+    random = Random(0)
+    conditions = [
+        *(
+            {"command": words}
+            for words in ("a", "b ok", ["a", "b", "cd"], "*", "a *", "a x:*", "bash", "evil")
+        ),
+        *({"command": words} for words in ("b danger", "a -q", "a *.py", "./x", "a --k=v", ":*")),
+        *({"tool": tool} for tool in ("Bash", "*", "Bash(a:*)", "Edit(.env)", "mcp__x", "edit")),
+        *({"class": "write"}, {"class": "command"}, {"token": "ci"}, {"tool": "mcp__*", "command": "a"}),
+    ]
+    actions = ("allow", "allow", "allow", "ask", "deny")
+    files = [
+        [{"name": str(n), "action": action} | random.choice(conditions) for n, action in enumerate(actions)]
+        for _ in range(30)
+    ]
+    tools = [("Bash", "command"), ("shell", ""), ("Edit", "write"), ("mcp__x__y", "mcp")]
+    calls = []
+    for _ in range(300):
+        command, (tool, category) = some_command(random), random.choice(tools)
+        plain = " ".join(command.split()[:2])
+        inputs = [{"command": text} for text in (command, command, plain, plain, ["bash", "-lc", command])]
+        inputs += [
+            {"script": command},
+            {"command": plain, "env": "x"},
+            {"file_path": random.choice(("a", ".env"))},
+        ]
+        inputs += [{"command": "*** Begin Patch\n*** Add File: a\n*** End Patch"}]
+        fields = {"input": random.choice(inputs), "category": category, "cut": random.random() < 0.05}
+        calls.append({"id": "a1", "tool": tool} | fields)
+    then, now = (
+        json.loads(
+            subprocess.check_output([*python, "-c", JUDGE], input=json.dumps([files, calls]), text=True)
+        )
+        for python in (released.python, [sys.executable])
+    )
+    changes = Counter(zip(then, now, strict=True))
+    assert not changes.keys() & {("ask", "allow"), ("deny", "allow"), ("deny", "ask")}
+    assert min(changes[action, action] for action in actions) > 100

@@ -1,27 +1,15 @@
+import re
 import shlex
 import subprocess
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from relay.core import shell
-from relay.core.rules import Rule, judge
-from relay.dialects.facts import Asked
-from relay.units import parse_quantity
-
-
-def rule(action, name=None, **conditions):
-    return msgspec.convert(
-        {"name": name or action, "action": action, **conditions}, Rule, dec_hook=parse_quantity
-    )
-
-
-def ruling(rules, command=None, owner="ci", labels=None, tool="shell", input=None, **fields):
-    arguments = ({} if command is None else {"command": command}) | (input or {})
-    return judge(rules, Asked("a1", tool, input=arguments, **fields), owner, labels or {})
-
+from relay.core.matching import fits
+from relay.core.rules import judge, parse_rule
+from tests.core.support import call, rule, ruling
 
 PYTEST = [rule("allow", command=["pytest", "python -m pytest"])]
 
@@ -290,3 +278,56 @@ def test_every_condition_must_hold():
         {"category": ""},
     ):
         assert ruling(rules, **fitting | other).action == "ask"
+
+
+def test_a_rule_for_a_run_takes_its_id_exactly():
+    rules = [rule("allow", run="r*")]
+    assert [judge(rules, call("ls"), "ci", {}, run).action for run in ("r*", "r1", "")] == [
+        "allow",
+        "ask",
+        "ask",
+    ]
+
+
+def test_no_rule_answers_a_question_or_accepts_a_plan():
+    for action in ("allow", "deny"):
+        assert ruling([rule(action, token="ci")], questions=1).action == "ask"
+    found = ruling([rule("allow", token="ci")], input={"plan": "x"}, category="plan")
+    assert (found.action, found.why) == ("ask", "")
+
+
+def test_a_person_is_told_which_rule_asks():
+    assert (
+        ruling([rule("ask", "pushes", command="git push")], "git push").why
+        == "The rule pushes asks for a person."
+    )
+
+
+@given(st.text("ab*?[\n", max_size=6), st.text("ab?[\n", max_size=6))
+def test_only_a_star_is_special(pattern, text):
+    assert fits(pattern, text) == bool(
+        re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text, re.S)
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"comand": "ls"}, "unknown key comand"),
+        ({"command": 7}, "command: Expected"),
+        ({"command": "Bash(git status:*)"}, 'write "git status"'),
+        ({"command": ["ls"] * 100}, "more than 100 values"),
+        ({"labels": {"a": "x" * 1001}}, "more than 1,000 characters"),
+        ({"command": "cat", "path": "/a/*"}, "would match nothing"),
+        ({"path": "~/shop/*"}, "would allow nothing"),
+        ({"path": "../*"}, "would allow nothing"),
+        ({"host": "https://example.org"}, "is no host"),
+        ({"host": "*example.org"}, "look-alikes"),
+        ({"host": "example.*"}, "look-alikes"),
+        ({"chains": True}, "would allow anyone anything"),
+        ({"action": "ask", "timeout": 10**400}, "timeout"),
+    ],
+)
+def test_a_rule_that_comes_at_run_time_is_refused_by_its_cause(fields, complaint):
+    with pytest.raises(ValueError, match=re.escape(complaint)):
+        parse_rule({"name": "a", "action": "allow"} | fields)

@@ -1,6 +1,7 @@
 """What the daemon decides and reports by itself: deadlines, rules, budgets and notifications."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeVar, get_args
@@ -25,6 +26,8 @@ from relay.server.state.queries import Queries
 
 Observer = TypeVar("Observer")
 
+log = logging.getLogger(__name__)
+
 
 class Policy:
     """Budgets and destinations that are not set have no task, and do not observe the hub."""
@@ -41,6 +44,8 @@ class Policy:
         self.reload(settings)
 
     def reload(self, settings: Settings) -> None:
+        for warning in settings.warnings():
+            log.warning("%s", warning)
         self._accounts = accounts = budgets.Accounts(listed(settings.budget), listed(settings.price))
         self.rulebook.of_file, self.rulebook.file_only = listed(settings.rule), settings.file_rules_only
         self._enforcer.configure(settings.approval_timeout, accounts)

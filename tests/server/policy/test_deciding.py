@@ -1,11 +1,12 @@
 """Rules, deadlines and budgets in the real daemon."""
 
+import json
 import time
 
 from relay.units import to_seconds
 from tests.server.policy.support import ALLOW_PYTEST, DENY_PUSH, end, marks, spend, states
 from tests.server.support import issue
-from tests.support import ask, line, sample, until
+from tests.support import ROOT, SAMPLES, ask, line, sample, until
 
 
 def test_a_rule_decides_in_its_own_name_and_the_rest_waits(start):
@@ -23,6 +24,32 @@ def test_a_rule_decides_in_its_own_name_and_the_rest_waits(start):
     assert (denied["id"], denied["allow"], denied["note"]) == ("a3", False, "Open a pull request.")
     assert [record["rule"] for record in daemon.records(kind="decision")] == ["tests", "no push"]
     assert states(daemon)["a1"] == ("pending", None)
+
+
+def test_chains_and_paths_are_judged_alike_by_the_daemon_and_by_a_trial(start, tmp_path):
+    edits = '[[rule]]\nname = "edits"\naction = "allow"\npath = "src/*"\n'
+    daemon = start((ROOT / "deploy/starter-rules.toml").read_text() + edits)
+    calls = [
+        ("Bash", {"command": "cd api && pytest -q 2>&1 | tail -20"}),
+        ("Bash", {"command": "pytest; git push origin +main"}),
+        ("Edit", {"file_path": "/srv/shop/src/a.py"}),
+        ("Edit", {"file_path": "/srv/other/src/a.py"}),
+    ]
+    hook = {"hook_event_name": "PermissionRequest", "session_id": "s", "cwd": "/srv/shop"}
+    daemon.publisher().publish(*(line(**hook, tool_name=tool, tool_input=fields) for tool, fields in calls))
+    decisions = [(record["allow"], record["rule"]) for record in daemon.records(kind="decision")]
+    assert decisions == [(True, "test and build"), (False, "no force push"), (True, "edits")]
+    trial = json.loads(daemon.cli("rules", "test", tmp_path / "relay.toml", "--json").stdout)
+    assert [replay["would"] for replay in trial] == ["allow", "deny", "allow", "ask"]
+
+
+def test_deny_rules_in_claude_codes_spelling_stop_their_commands(start):
+    daemon = start((SAMPLES / "claude-style-rules.toml").read_text())
+    hook = {"hook_event_name": "PermissionRequest", "session_id": "s", "tool_name": "Bash"}
+    commands = ("git push origin main", "npm publish", "npm test")
+    daemon.publisher().publish(*(line(**hook, tool_input={"command": command}) for command in commands))
+    rules = [record["rule"] for record in daemon.records(kind="decision")]
+    assert rules == ["no push", "no publish", "git and npm"]
 
 
 def test_one_rule_serves_the_requests_of_several_harnesses(start):

@@ -6,7 +6,8 @@ import pytest
 
 from relay.core.matching import listed
 from relay.server import settings
-from tests.support import ROOT
+from tests.core.support import ruling
+from tests.support import ROOT, relay
 
 RULE = '[[rule]]\nname = "a"\n'
 SECRET_FOR_NAME = f'token = "relay_publish_{"0" * 48}hunter2"'
@@ -64,8 +65,17 @@ def test_a_name_may_be_any_line_of_text(config):
     assert settings.load({}, {}, config(f'[rule]\nname = "{name}"\naction = "deny"')).rule.name == name
 
 
-def test_every_example_in_the_manual_loads(config):
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
+def test_check_warns_of_an_allow_rule_in_claude_codes_spelling(config):
+    result = relay(
+        "serve", "--check", "--config", config(RULE + 'action = "allow"\ncommand = "git status:*"')
+    )
+    assert result.returncode == 0
+    assert re.fullmatch(rb'Warning: rule a: .* write "git status"\n', result.stderr)
+
+
+@pytest.mark.parametrize("page", ["policy.md", "rules.md"])
+def test_every_example_in_the_manual_loads(config, page):
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert len(examples) >= 4
     for example in examples:
         assert settings.load({}, {}, config(example)) != settings.load({}, {}, None)
@@ -74,3 +84,12 @@ def test_every_example_in_the_manual_loads(config):
 def test_a_daemon_that_notifies_nobody_loads_no_library_for_it():
     check = "import sys, relay.server.daemon; assert not {'apprise', 'requests'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@pytest.mark.parametrize("page", ["policy.md", "rules.md"])
+def test_the_manuals_rule_against_force_pushes_stops_each_way_to_force(config, page):
+    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+    rules = settings.load({}, {}, config(example)).rule
+    for words in ("origin +main", "origin '+HEAD:main'", "-uf origin", "--force-with-lease", "--mirror"):
+        assert ruling(rules, f"git push {words}").rule == "no force push"
+    assert ruling(rules, "git push -u origin c++ --follow-tags").rule is None
