@@ -9,6 +9,7 @@ import os
 import socket
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -45,7 +46,7 @@ def time_publishing(url, spool, calls, pause):
     return seconds
 
 
-def time_hook(url, directory, data, calls):
+def time_command(command, url, directory, data, calls):
     # With bytecode, as an installed package has. The first call writes it, and is not counted.
     with tempfile.TemporaryDirectory() as spool:
         variables = {
@@ -56,9 +57,24 @@ def time_hook(url, directory, data, calls):
         env, seconds = environment(**variables, PYTHONDONTWRITEBYTECODE=""), []
         for _ in range(calls + 1):
             began = time.perf_counter()
-            subprocess.run([*relay_command(), "hook", "claude-code"], input=data, env=env, check=True)
+            subprocess.run(command, input=data, env=env, check=True)
             seconds.append(time.perf_counter() - began)
     return seconds[1:]
+
+
+def time_hooks(url, down, silent, directory, calls):
+    alone = [*relay_command(), "hook", "claude-code"]
+    # It stands for the agent, and the helper exits with it.
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as agent:
+        helped = [*relay_command(), "hook", "claude-code", f"--agent={agent.pid}"]
+        for name, command, relay, data, count in (
+            ("a bare Python start", [sys.executable, "-c", ""], url, b"", calls),
+            ("hook", helped, url, TOOL_USE, calls),
+            ("hook, with no helper", alone, url, TOOL_USE, calls),
+            ("hook asking, with no helper, relay down", alone, down, PERMISSION, calls),
+            ("hook asking, with no helper, relay silent", alone, silent, PERMISSION, calls // 5 + 1),
+        ):
+            report(name, time_command(command, relay, directory, data, count), "ms")
 
 
 def main():
@@ -82,13 +98,7 @@ def main():
             )
             report("publish, after 0.2 s of silence", time_publishing(url, spool, options.hooks, 0.2), "µs")
             report("publish, relay down", time_publishing(down, spool, options.events, 0), "µs")
-            report("hook", time_hook(url, directory, TOOL_USE, options.hooks), "ms")
-            report("hook asking, relay down", time_hook(down, directory, PERMISSION, options.hooks), "ms")
-            report(
-                "hook asking, relay silent",
-                time_hook(silent, directory, PERMISSION, options.hooks // 5 + 1),
-                "ms",
-            )
+            time_hooks(url, down, silent, directory, options.hooks)
         finally:
             daemon.close()
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -38,6 +40,8 @@ WAKING_SECONDS = 7 * 86400
 EDITABLE_BYTES_MAX = 256 << 10
 SAYING_CHARS_MAX = 64 << 10
 ALLOWED_MAX = 100
+# Between two dialogs, Claude Code may be at work for a moment.
+DIALOG_GAP_SECONDS = 1.0
 
 
 class _Option(Struct):
@@ -49,6 +53,12 @@ class _Question(Struct, rename="camel"):
     question: str
     options: list[_Option] = []
     multi_select: bool = False
+
+
+class _Process(Struct):
+    """What a running Claude Code says of itself in a file."""
+
+    status: str
 
 
 class _Input(Struct):
@@ -77,6 +87,7 @@ class ClaudeCode(HookCall):
         self._input = given = parse(data, _Input)
         self._event = event = given.hook_event_name
         self._attended = options.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
+        self._dialog_seen_at = math.inf
         self.session, self.subagent = given.session_id, given.agent_id or ""
         self.directory = options.environ.get("CLAUDE_PROJECT_DIR") or given.cwd
         self.begins_session, self.ends_session = event == "SessionStart", event == "SessionEnd"
@@ -198,6 +209,19 @@ class ClaudeCode(HookCall):
     def _was_allowed(self) -> bool:
         """Headless, one of Claude Code's own `ask` rules asks again for a call that was just allowed."""
         return self._call_digest(self._input.tool_input) in self.state.get("allowed", {}).values()
+
+    def gives_way(self) -> bool:
+        """An allow in the terminal fires no hook until the call has finished, but its dialog is gone."""
+        environ = self._options.environ
+        if self._event != "PermissionRequest" or self.subagent or not self._options.agent:
+            return False
+        directory = environ.get("CLAUDE_CONFIG_DIR") or os.path.join(environ.get("HOME", ""), ".claude")
+        path = os.path.join(directory, "sessions", f"{self._options.agent}.json")
+        with suppress(OSError, RelayError), open(path, "rb") as file:
+            if parse(file.read(), _Process).status != "waiting":
+                return time.monotonic() - self._dialog_seen_at > DIALOG_GAP_SECONDS
+            self._dialog_seen_at = time.monotonic()
+        return False
 
     def answer(self, verdict: Verdict | None) -> object | None:
         given, allowed = self._input, self.state.get("allowed", {})

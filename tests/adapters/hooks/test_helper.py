@@ -6,10 +6,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from relay.client import saved
+from relay.client.address import Address
 from tests.client.support import events, pending, spool_files
 from tests.support import PATIENCE_SECONDS, RELAY, environment, relay, sample, until
 
@@ -121,6 +124,13 @@ def test_events_keep_their_order_across_an_outage_in_which_a_request_goes_to_the
     assert spool_files() == []
 
 
+@either_way
+def test_a_connected_agent_masks_well_known_keys(daemon, agent, tmp_path):
+    saved.save(connection := tmp_path / "connection.json", Address.parse(daemon.url))
+    agent.hook(changed(PROMPT, prompt=f"Use ghp_{'a1B2' * 9} to push"), "--connection", connection)
+    run_has(daemon, goal="Use [masked] to push")
+
+
 def test_a_hook_that_hands_over_imports_next_to_nothing(agent):
     def imported(*arguments):
         command, env = [sys.executable, "-X", "importtime", *arguments], environment(**agent.variables)
@@ -176,10 +186,8 @@ def test_a_message_is_given_once_and_never_to_a_subagent(daemon, agent):
     for text, data in (("Use a $(branch).", FAILURE), ("And push it.", STOP)):
         daemon.control(op="tell", run=RUN, text=text)
         assert not agent.hook(changed(FAILURE, agent_id="a1"))
-        assert until(lambda: agent.hook(data))["hookSpecificOutput"]["additionalContext"].endswith(
-            f":\n{text}"
-        )  # noqa: B023
-        assert not agent.hook(FAILURE)
+        answer = until(partial(agent.hook, data))["hookSpecificOutput"]
+        assert answer["additionalContext"].endswith(f":\n{text}") and not agent.hook(FAILURE)
     until(lambda: [message["state"] for message in daemon.run(RUN)["messages"]] == ["delivered"] * 2)
     assert daemon.run(RUN)["needs"] is None
 
