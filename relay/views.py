@@ -117,6 +117,7 @@ class ApprovalView(Struct, kw_only=True):
     caveat: str = ""
     # While it is pending, a sentence on why no rule decided it. Empty where there is nothing to say.
     why: str = ""
+    subagent: str = ""
     # A second name for the tool, which only deny and ask rules match.
     tool_kind: str = ""
     # Where the agent works, if its harness says.

@@ -100,6 +100,9 @@ def describe_call(tool: str, arguments: dict[str, Any]) -> str:
     """A tool's name with the argument that says most about the call."""
     if (value := main_argument(arguments)) is not None:
         return f"{tool}: {value}"
+    match arguments:
+        case {"plan": str(text)} | {"questions": [{"text": str(text)}, *_]}:
+            return f"{tool}: {text}"
     return f"{tool}: {msgspec.json.encode(arguments).decode()}" if arguments else tool
 
 

@@ -71,7 +71,7 @@ def likeness(approval: ApprovalView, digest: str = "") -> str:
     # What a cut or masked request hides may differ, so it is like no other.
     alone = approval.approval if approval.cut or approval.masked else None
     asked = (approval.tool, approval.class_, approval.reason, approval.input, approval.scopes, alone, digest)
-    return hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest()
+    return hashlib.sha256(msgspec.json.encode((asked, approval.caveat), order="sorted")).hexdigest()
 
 
 def _take_diffs(rest: dict[str, Any], path: str) -> Iterator[Part]:

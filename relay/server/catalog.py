@@ -118,6 +118,7 @@ class Catalog:
             history=approval.history,
             caveat=call.caveat,
             why=self._policy.why(approval),
+            subagent=call.subagent,
             tool_kind=call.kind,
             directory=call.directory,
             editable=call.editable,

@@ -26,6 +26,7 @@ MAY: dict[Role, tuple[Role, ...]] = {"publish": ("publish",), "view": ("view",),
 REASONS = ("missing", "unknown", "expired", "revoked", "role", "origin", "host")
 SUBPROTOCOL = "relay.v1"
 TOKEN_SUBPROTOCOL = "relay.token."
+TOKEN_HEADER = "Relay-Token"
 SWEEP_SECONDS = 0.25
 # For a peer that has lost its token to read why. One that reads nothing is cut off.
 FAREWELL_SECONDS = 1
@@ -147,10 +148,12 @@ class Access:
 
 
 def _secret(headers: Headers, subprotocols: list[str]) -> str | None:
-    # The subprotocol comes first: a browser may add the Basic credentials of a proxy in front.
+    # The page's two ways come first: a browser may add the Basic credentials of a proxy in front.
     for name in subprotocols:
         if name.startswith(TOKEN_SUBPROTOCOL):
             return name.removeprefix(TOKEN_SUBPROTOCOL)
+    for header in headers.get_all(TOKEN_HEADER):
+        return header.strip()
     for header in headers.get_all("Authorization"):
         scheme, _, value = header.strip().partition(" ")
         if scheme.lower() == "bearer":

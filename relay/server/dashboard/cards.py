@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 
 from relay.dialects.base import describe_call
-from relay.dialects.facts import Asked
+from relay.dialects.facts import PLAN, Asked
 from relay.display import outcomes
-from relay.display.arguments import lay_out, likeness
+from relay.display.arguments import Part, lay_out, likeness
 from relay.server.state.queries import Queries
 from relay.text import one_line
 from relay.views import ApprovalView
@@ -25,14 +25,35 @@ def status(view: ApprovalView) -> Row:
 def request_in_short(view: ApprovalView, call: Asked) -> Row:
     """What was asked, which never changes. A call that is set aside has no `parts`: the page fetches them."""
     whole = {"reason": "", "parts": None} if call.stored else _request_in_full(view)
+    kind = _kind(view)
     return {
-        "likeness": likeness(view, call.stored.digest if call.stored else ""),
+        # Only calls share a card: a question or a plan is read with its own run in mind.
+        "likeness": likeness(view, call.stored.digest if call.stored else "") if kind == "call" else None,
+        "kind": kind,
         "summary": summary(view, call),
     } | whole
 
 
+def _kind(view: ApprovalView) -> str:
+    return "question" if view.questions is not None else "plan" if view.class_ == PLAN else "call"
+
+
 def _request_in_full(view: ApprovalView) -> Row:
-    return {"reason": view.reason, "parts": lay_out(view.input)}
+    kind, arguments = _kind(view), dict(view.input)
+    parts: list[Part | Row] = []
+    if kind == "plan" and isinstance(arguments.get("plan"), str):
+        parts.append({"kind": "plan", "text": arguments.pop("plan")})
+    if kind != "question":
+        parts += lay_out(arguments)
+    editing = [_field_to_edit(name, view.input.get(name, "")) for name in view.editable]
+    return {"kind": kind, "reason": view.reason, "parts": parts, "editing": editing}
+
+
+def _field_to_edit(name: str, value: object) -> Row:
+    """A value that is no text is edited as JSON."""
+    if isinstance(value, str):
+        return {"name": name, "text": value, "json": False}
+    return {"name": name, "text": msgspec.json.format(msgspec.json.encode(value)).decode(), "json": True}
 
 
 def summary(view: ApprovalView, call: Asked | None = None) -> str:

@@ -1,5 +1,7 @@
 from tests.support import ask, line
 
+ALLOW, SEND = "Control+Shift+Enter", "Control+Enter"
+
 
 def agent_asking(daemon, run, command="make deploy", labels=None, **fields):
     """A connected publisher that waits for an answer. `asked` is its approval's number."""
@@ -19,3 +21,16 @@ def card(page, text):
 
 def button(place, name):
     return place.get_by_role("button", name=name, exact=True)
+
+
+def states(daemon):
+    return {approval["run"]: approval["state"] for approval in daemon.approvals()}
+
+
+def turn(prompt, said):
+    """The lines of one turn, after which the run is idle."""
+    return (
+        line(type="relay.prompt", text=prompt),
+        line(type="relay.said", text=said),
+        line(type="relay.turn_ended"),
+    )

@@ -1,10 +1,9 @@
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.server.dashboard.browser import PHONE
-from tests.server.dashboard.support import agent_asking, button, card, settled
+from tests.server.dashboard.support import agent_asking, button, card, settled, states, turn
 from tests.support import ask, line, needs, until
 
 pytestmark = needs("chromium")
@@ -16,17 +15,9 @@ RECORD_NOTIFICATIONS = """
         constructor(title, options) { super(title, options); notified.push([title, options.body]); }
     };
 """
-PRESS_TWICE = """async key => {
-    for (const _ of [1, 2])
-        await document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
-}"""
 CUT_OFF = """boxes => boxes
     .filter(box => box.scrollWidth > box.clientWidth || box.scrollHeight > box.clientHeight)
     .map(box => box.textContent)"""
-
-
-def states(daemon):
-    return {approval["run"]: approval["state"] for approval in daemon.approvals()}
 
 
 def test_a_request_arrives_is_allowed_and_is_confirmed(daemon, visit):
@@ -58,87 +49,12 @@ def test_a_phone_denies_with_a_note_and_learns_that_the_agent_is_offline(daemon,
     expect(shown).to_be_visible()
     agent.close()
     expect(shown).to_contain_text("agent offline")
+    button(shown, "Note").tap()
     shown.get_by_label("Note for the agent").fill("not on a Friday")
     button(shown, "Deny").tap()
     expect(shown.get_by_role("status")).to_contain_text("Denied by you The agent is offline")
     assert daemon.publisher("r1").expect(op="decision", allow=False)["note"] == "not on a Friday"
     expect(shown.get_by_role("status")).to_contain_text("Waiting for the agent to confirm")
-
-
-def test_the_keyboard_alone_clears_the_inbox_oldest_first(daemon, visit):
-    first = agent_asking(daemon, "z", "make one")
-    second = agent_asking(daemon, "y", "make two", scopes={"run": "every later make"})
-    third = agent_asking(daemon, "x", "make three")
-    page = visit(daemon)
-    expect(page.locator("article pre")).to_have_text(["make one", "make two", "make three"])
-    expect(card(page, "make two")).to_contain_text("For this run covers every later make.")
-    expect(button(card(page, "make three"), "Allow")).to_be_enabled()
-
-    # With no card picked, and where the harness has no such scope, these answer nothing.
-    page.keyboard.type("ajta", delay=150)
-    assert first.expect(op="decision", allow=True)["scope"] == "once"
-    expect(card(page, "make two")).to_be_focused()
-    expect(button(card(page, "make two"), "Allow")).to_be_enabled()
-    page.keyboard.press("r")
-    assert second.expect(op="decision", allow=True)["scope"] == "run"
-    expect(button(card(page, "make three"), "Deny")).to_be_enabled()
-    page.keyboard.type("da bad idea\n")
-    assert third.expect(op="decision", allow=False)["note"] == "a bad idea"
-
-
-def test_a_key_that_bounces_does_not_allow_the_next_card(daemon, visit):
-    first, _ = agent_asking(daemon, "first", "make one"), agent_asking(daemon, "second", "make two")
-    page = visit(daemon)
-    expect(page.locator(".allow[aria-disabled=false]")).to_have_count(2)
-    page.keyboard.press("j")
-    page.evaluate(PRESS_TWICE, "a")
-    first.expect(op="decision", allow=True)
-    expect(card(page, "make two")).to_be_focused()
-    assert states(daemon)["second"] == "pending"
-    expect(page.get_by_text("nothing was sent")).to_be_visible()
-
-
-@pytest.mark.parametrize("before, after", [("jdwait ", "ja"), ("j", "dja")])
-def test_the_rest_of_a_note_is_no_shortcut_once_someone_else_has_answered(daemon, visit, before, after):
-    meant, other = agent_asking(daemon, "meant", "make one"), agent_asking(daemon, "other", "make two")
-    page = visit(daemon)
-    expect(page.locator(".allow[aria-disabled=false]")).to_have_count(2)
-    card(page, "make two").hover()
-    page.keyboard.type(before)
-    daemon.decide(meant.asked, False)
-    expect(card(page, "make one")).to_contain_text("Denied by local")
-    expect(page.locator("input:focus")).to_have_count(0)
-    page.keyboard.type(after)
-    expect(page.get_by_text("press Escape")).to_be_visible()
-    assert states(daemon)["other"] == "pending"
-    for key in ("Escape", "j", "a"):
-        page.keyboard.press(key)
-    other.expect(op="decision", allow=True)
-
-
-def test_a_card_picked_by_key_gains_no_request_however_long_it_is_read(daemon, visit):
-    agent_asking(daemon, "meant")
-    page = visit(daemon)
-    page.clock.install()
-    expect(button(page, "Allow")).to_be_enabled()
-    page.keyboard.press("j")
-    page.clock.run_for(4500)
-    agent_asking(daemon, "later")
-    expect(page.get_by_role("article")).to_have_count(2)
-
-
-def test_a_key_allows_nothing_whose_end_has_not_been_on_the_screen(daemon, visit):
-    command = "echo harmless" + "\n" * 9000 + "rm -rf ~"
-    agent = agent_asking(daemon, "r1", command)
-    page = visit(daemon)
-    expect(button(page, "Allow")).to_be_enabled()
-    assert page.locator("article pre").text_content() == command
-    expect(page.get_by_text("9,001 lines")).to_be_in_viewport()
-    page.keyboard.type("ja")
-    expect(button(page, "Allow")).to_be_in_viewport()
-    assert states(daemon) == {"r1": "pending"}
-    page.keyboard.press("a")
-    agent.expect(op="decision", allow=True)
 
 
 def test_an_edit_is_a_diff_and_a_cut_request_says_so(daemon, visit):
@@ -193,35 +109,6 @@ def test_a_phone_hides_nothing_that_sets_runs_apart(start_daemon, visit):
     assert not page.locator(".run-link, .labels").evaluate_all(CUT_OFF)
 
 
-def test_a_row_that_slides_up_in_a_group_takes_no_answer_at_once(daemon, visit):
-    agents = [agent_asking(daemon, f"r{n}") for n in range(10)]
-    page = visit(daemon)
-    page.clock.install()
-    expect(button(page, "Allow all")).to_be_enabled()
-    page.evaluate("""new MutationObserver((_, observer) => {
-        const row = document.querySelector(".members li");
-        if (row.textContent.includes("r0")) return;
-        observer.disconnect();
-        queueMicrotask(() => row.querySelector("button").click());
-    }).observe(document.body, {childList: true, subtree: true})""")
-    daemon.decide(agents[0].asked, False)
-    expect(page).to_have_title("(9) Inbox · relay")
-    page.clock.run_for(4000)
-    expect(page.get_by_text("that card had just changed")).to_be_visible()
-    assert states(daemon)["r1"] == "pending"
-
-
-def test_a_key_on_one_row_of_a_group_does_not_answer_all(daemon, visit):
-    agents = [agent_asking(daemon, f"r{n}") for n in range(2)]
-    page = visit(daemon)
-    expect(button(page, "Allow all")).to_be_enabled()
-    button(page, "Deny only r0").press("a")
-    page.keyboard.press("Enter")
-    assert agents[0].expect(op="decision")["allow"] is False
-    assert states(daemon)["r1"] == "pending"
-    expect(page.get_by_role("list", name="The runs that ask")).to_be_focused()
-
-
 def test_a_large_request_that_fails_to_load_takes_no_answer_until_it_has(daemon, visit):
     page = visit(daemon)
     page.route("**/v1/dashboard/approvals/*", lambda route: route.abort(), times=1)
@@ -233,32 +120,31 @@ def test_a_large_request_that_fails_to_load_takes_no_answer_until_it_has(daemon,
     agent.expect(op="decision", allow=True)
 
 
-def test_a_card_under_the_pointer_neither_moves_nor_gains_a_request(daemon, visit):
+def test_a_card_on_the_screen_neither_moves_nor_gains_a_request_until_it_is_tidied(daemon, visit):
     above = agent_asking(daemon, "above", "make one")
     agent_asking(daemon, "growing", "make two")
     meant = agent_asking(daemon, "meant", "make three")
     page = visit(daemon)
     page.clock.install()
     allow = button(card(page, "meant"), "Allow")
-    allow.hover()
+    expect(allow).to_be_enabled()
     place = allow.bounding_box()
 
     daemon.decide(above.asked, False)
     above.publish(settled(False))
     for run, command in (("joins-above", "make two"), ("joins-here", "make three"), ("new", "make four")):
         agent_asking(daemon, run, command)
-    expect(card(page, "make four")).to_have_count(1)
+        expect(card(page, run)).to_have_count(1)
+        # In all, long enough for the answered card to be due to leave.
+        page.clock.fast_forward(4200)
     expect(card(page, "above").first.get_by_role("status")).to_contain_text("Denied by local")
-    # Long enough for the answered card to be due to leave.
-    page.clock.run_for(13_000)
     expect(allow).to_be_enabled()
     assert allow.bounding_box() == place
 
-    page.mouse.down()
-    page.mouse.up()
+    page.mouse.click(place["x"] + 10, place["y"] + 10)
     meant.expect(op="decision", allow=True)
     assert states(daemon)["joins-here"] == "pending"
-    page.mouse.move(0, 0)
+    button(page, "Tidy up").click()
     expect(card(page, "2 identical requests")).to_contain_text("make two")
     expect(card(page, "make one")).to_have_count(0)
 
@@ -271,7 +157,7 @@ def test_a_click_on_a_card_that_has_only_just_appeared_sends_nothing(daemon, vis
         if (allow) { observer.disconnect(); allow.click(); }
     }).observe(document.body, {childList: true, subtree: true})""")
     agent_asking(daemon, "r1")
-    expect(page.get_by_text("that card had just changed")).to_be_visible()
+    expect(page.get_by_text("that card had just moved")).to_be_visible()
     assert states(daemon) == {"r1": "pending"}
 
 
@@ -300,7 +186,7 @@ def test_a_long_inbox_shows_its_oldest_and_offers_the_rest(daemon, visit):
     daemon.publisher().publish(*(ask(f"a{n}", f"make {n}") for n in range(45)))
     page = visit(daemon)
     expect(page).to_have_title("(45) Inbox · relay")
-    button(page, "Show more: 15 newer requests").click()
+    button(page, "Show more: 15 waiting").click()
     expect(page.locator("article pre")).to_have_text([f"make {n}" for n in range(45)])
 
 
@@ -322,7 +208,7 @@ def test_a_request_that_closed_while_the_tab_was_hidden_no_longer_waits(daemon, 
     page.evaluate("() => { window.held = []; window.requestAnimationFrame = draw => held.push(draw); }")
     agent.publish(settled())
     expect(page).to_have_title("Inbox · relay")
-    page.clock.run_for(7000)
+    page.clock.run_for(13_000)
     page.evaluate("held.forEach(draw => draw())")
     assert not page.get_by_role("article").count()
 
@@ -335,3 +221,9 @@ def test_a_new_request_notifies_whoever_asked_for_that(daemon, visit):
     expect(card(page, "make old")).to_be_visible()
     agent_asking(daemon, "r1", "make \u202enew")
     assert until(lambda: page.evaluate("notified")) == [["r1 asks for approval", "shell: make <U+202E>new"]]
+    page.clock.install()
+    idle = daemon.publisher("r2", **{"label.project": "shop", "label.host": "laptop"})
+    idle.publish(*turn("Fix the cart", "It is fixed."))
+    page.clock.run_for(3000)
+    until(lambda: page.evaluate("notified.length") == 2)
+    assert page.evaluate("notified[1]") == ["shop on laptop waits for a prompt", "Fix the cart\nIt is fixed."]

@@ -1,9 +1,10 @@
 """Signing in, losing the daemon, sitting behind a proxy, and showing hostile text."""
 
 import shutil
+import signal
 import socket
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from playwright.sync_api import expect
 
@@ -24,13 +25,11 @@ http {{
     uwsgi_temp_path {home}; scgi_temp_path {home};
     server {{
         listen 127.0.0.1:{port};
-        location /tools/relay/ {{
-            proxy_pass http://127.0.0.1:{upstream}/;
-            proxy_http_version 1.1;
-            proxy_set_header Host $http_host;
-            proxy_set_header Upgrade $http_upgrade;
-            proxy_set_header Connection upgrade;
-        }}
+        proxy_http_version 1.1;
+        location /tools/relay/ {{ {to} {host} {upgrade} }}
+        location /no-host/ {{ {to} {upgrade} }}
+        location /no-upgrade/ {{ {to} {host} }}
+        location /login/ {{ {to} {host} {upgrade} auth_basic staff; auth_basic_user_file {home}/staff; }}
     }}
 }}
 """
@@ -47,16 +46,30 @@ def guarded_with_a_request(start_daemon):
 def test_a_link_signs_in_and_a_revoked_token_signs_out(start_daemon, visit):
     daemon, agent = guarded_with_a_request(start_daemon)
     token = issue(daemon, "decide")
-    page = visit(daemon, f"#token={token}")
+    page = visit(daemon, "#/approvals/2")
+    page.get_by_label("Token or sign-in link").wait_for()
+    expect(page.get_by_text("--role decide --data-dir")).to_be_visible()
+    page.evaluate("token => location.hash = `#token=${token}`", token)
     button(page, "Allow").click()
     assert agent.expect(op="decision")["by"] == "oncall"
+    assert page.url.endswith("/#/approvals/2")
+    expect(card(page, "make deploy")).to_contain_text("Allowed by you")
+    colleague = relay("token", "create", "colleague", "--role", "decide", "--data-dir", daemon.data_dir)
+    page.evaluate("token => location.hash = `#token=${token}`", colleague.stdout.decode().strip())
+    expect(card(page, "make deploy")).to_contain_text("Allowed by oncall")
+    page = visit(daemon, f"#token={token}")
+    expect(page.get_by_role("banner")).to_contain_text("oncall")
     assert token not in page.url
     page.evaluate("location.hash = '#token=outdated'")
     expect(page.get_by_text("That link was not used")).to_be_visible()
     page.reload()
     expect(page.get_by_role("banner")).to_contain_text("oncall")
+    other = page.context.new_page()
+    other.goto(page.url)
+    expect(other.get_by_role("banner")).to_contain_text("oncall")
     assert relay("token", "revoke", "oncall", "--data-dir", daemon.data_dir).returncode == 0
-    expect(page.get_by_role("alert")).to_have_text("The token oncall is revoked")
+    for tab in (page, other):
+        expect(tab.get_by_role("alert")).to_have_text("The token oncall is revoked")
     assert token not in page.evaluate("JSON.stringify(localStorage)")
 
 
@@ -81,7 +94,8 @@ def test_a_pasted_view_token_keeps_the_place_and_sees_no_buttons(start_daemon, v
 def test_the_page_says_that_it_is_stale_and_carries_on_after_a_restart(daemon, visit):
     agent_asking(daemon, "kept", "make one")
     page, run_page = visit(daemon), visit(daemon, "#/runs/kept")
-    card(page, "make one").get_by_label("Note for the agent").fill("typed before the crash")
+    button(page, "Note").click()
+    page.get_by_label("Note for the agent").fill("typed before the crash")
     expect(run_page.get_by_text("asks to run shell: make one")).to_be_visible()
     daemon.kill()
     expect(page.get_by_role("alert")).to_contain_text("out of reach")
@@ -107,26 +121,93 @@ def test_a_card_from_another_journal_is_replaced_though_its_number_is_the_same(d
     expect(page.locator("article pre")).to_have_text(["rm -rf /"])
 
 
-@needs("nginx")
-def test_the_page_works_behind_a_proxy_under_a_prefix(daemon, visit, tmp_path):
+@contextmanager
+def proxy_for(daemon, home):
     def listens():
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return True
 
-    port, config = free_port(), tmp_path / "nginx.conf"
-    config.write_text(PROXY.format(home=tmp_path, port=port, upstream=daemon.port))
-    with subprocess.Popen([find_program("nginx"), "-e", tmp_path / "log", "-c", config]) as proxy:
+    port, config = free_port(), home / "nginx.conf"
+    directives = {
+        "to": f"proxy_pass http://127.0.0.1:{daemon.port}/;",
+        "host": "proxy_set_header Host $http_host;",
+        "upgrade": "proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade;",
+    }
+    config.write_text(PROXY.format(home=home, port=port, **directives))
+    (home / "staff").write_text("staff:{PLAIN}password\n")
+    with subprocess.Popen([find_program("nginx"), "-e", home / "log", "-c", config]) as proxy:
         try:
             until(listens)
-            page = visit(port, prefix="/tools/relay")
-            expect(page.get_by_text(f"RELAY_URL=ws://127.0.0.1:{port}/tools/relay")).to_be_visible()
-            agent = agent_asking(daemon, "r1")
-            button(page, "Allow").click()
-            agent.expect(op="decision", allow=True)
-            page.get_by_role("link", name="r1").click()
-            expect(page.get_by_role("link", name="Allowed by local")).to_be_visible()
+            yield port
         finally:
             proxy.kill()
+
+
+@needs("nginx")
+def test_the_page_works_behind_a_proxy_under_a_prefix(daemon, visit, tmp_path):
+    with proxy_for(daemon, tmp_path) as port:
+        page = visit(port, prefix="/tools/relay")
+        expect(page.get_by_text(f"RELAY_URL=ws://127.0.0.1:{port}/tools/relay")).to_be_visible()
+        agent = agent_asking(daemon, "r1")
+        button(page, "Allow").click()
+        agent.expect(op="decision", allow=True)
+        page.get_by_role("link", name="r1").click()
+        expect(page.get_by_role("link", name="Allowed by local")).to_be_visible()
+
+
+@needs("nginx")
+def test_a_proxy_may_have_a_login_and_is_named_where_it_passes_too_little(start_daemon, visit, tmp_path):
+    daemon, agent = guarded_with_a_request(start_daemon)
+    link = f"#token={issue(daemon, 'decide')}"
+    with proxy_for(daemon, tmp_path) as port:
+        blank, deaf = visit(port, link, "/no-host"), visit(port, link, "/no-upgrade")
+        page = visit(port, link, "/login", http_credentials={"username": "staff", "password": "password"})
+        button(page, "Allow").click()
+        agent.expect(op="decision", by="oncall")
+        expect(blank.get_by_text("have it pass the Host header")).to_be_visible()
+        expect(deaf.get_by_role("alert")).to_contain_text("must pass the Upgrade")
+
+
+def test_what_a_stopped_daemon_was_sent_may_take_effect_and_a_stale_page_sends_nothing(daemon, visit):
+    agent_asking(daemon, "first", "make one")
+    agent = agent_asking(daemon, "second", "make two")
+    page = visit(daemon)
+    page.clock.install()
+    button(card(page, "make one"), "Allow").click()
+    expect(card(page, "make one")).to_contain_text("Allowed by you")
+    run_page = page.context.new_page()
+    run_page.goto(f"{page.url}#/runs/first")
+    button(run_page, "Cancel…").click()
+    page.bring_to_front()
+
+    daemon.process.send_signal(signal.SIGSTOP)
+    button(card(page, "make two"), "Allow").click()
+    page.clock.fast_forward(25_000)
+    expect(card(page, "make two")).to_contain_text("Your answer was sent, and it may still take effect")
+    expect(run_page.get_by_role("alert")).to_contain_text("out of reach")
+    button(run_page, "Cancel run").click(force=True)
+    expect(run_page.get_by_role("status").last).to_contain_text("Nothing was sent")
+
+    daemon.process.send_signal(signal.SIGCONT)
+    agent.expect(op="decision", allow=True)
+    expect(card(page, "make two")).to_contain_text("Allowed by you")
+    expect(run_page.get_by_role("alert")).to_be_empty()
+    assert not daemon.run("first")["cancelled"]
+
+
+def test_a_narrow_phone_has_the_name_and_targets_for_a_thumb(start_daemon, visit):
+    daemon, agent = guarded_with_a_request(start_daemon)
+    agent.publish(ask("a2"), ask("a3", "make other", editable=["command"]))
+    narrow = PHONE | {"viewport": {"width": 360, "height": 740}}
+    page = visit(daemon, f"#token={issue(daemon, 'decide')}", **narrow)
+    expect(page.get_by_role("article")).to_have_count(2)
+    button(page, "Menu").tap()
+    expect(page.get_by_text("oncall")).to_be_in_viewport(ratio=1)
+    boxes = page.locator(":is(.bar, article) button:visible").evaluate_all(
+        "buttons => buttons.map(button => button.getBoundingClientRect().toJSON())"
+    )
+    assert len(boxes) > 15 and all(min(box["width"], box["height"]) >= 44 for box in boxes)
+    assert max(box["right"] for box in boxes) <= page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_hostile_text_in_every_field_stays_visible_text_on_a_phone(daemon, visit):

@@ -1,13 +1,14 @@
 // The page's frame: sign-in, navigation, the state of the connection, and the view that the URL names.
 
-import { capital, count, duration, plural } from "./lib/format.js";
+import { allDrafts, discard } from "./lib/drafts.js";
+import { capital, count, duration } from "./lib/format.js";
 import { useDocument } from "./lib/hooks.js";
 import { html } from "./lib/html.js";
-import { shortcut } from "./lib/keys.js";
+import { CHORDS, shortcut } from "./lib/keys.js";
 import { announce, canNotify, notifies, toggleNotifications } from "./lib/notify.js";
 import { currentRoute } from "./lib/route.js";
 import { findToken, get, recall, remember } from "./lib/session.js";
-import { changed, mayDecide, now, pending, signOut, start, store, subscribe, toast } from "./lib/store.js";
+import { changed, mayDecide, now, signOut, start, store, subscribe, toast, waiting } from "./lib/store.js";
 import { useLayoutEffect, useRef } from "./vendor/hooks.js";
 import { render } from "./vendor/preact.js";
 import { SignIn } from "./views/connect.js";
@@ -29,11 +30,20 @@ const TABS = [["Inbox", "#/"], ["Fleet", "#/fleet"], ["History", "#/history"]];
 // A busy feed is drawn no oftener than this, except just after a click or a key.
 const REST_MS = 250;
 const ATTENTION_MS = 500;
+const BLOCKED =
+  "The relay answers, but no WebSocket gets through. A proxy in front of it must pass the Upgrade, Connection and Host headers.";
 const KEYS = [
-  ["j k", "Next and previous card"],
-  ["a", "Allow"],
-  ["r t", "Allow for this run, or this task"],
-  ["d", "Write a note, then Enter denies"],
+  ["j k", "Mark the next or the previous card"],
+  ["n p", "Mark the next or the previous run of a group"],
+  [CHORDS.allow, "Allow what is marked"],
+  [CHORDS.send, "Send what you are writing: a denial, an answer or a message"],
+  ["Escape", "Leave a text box"],
+  ["r t", "Go to Allow for this run, or this task"],
+  ["d", "Write a note, to deny with"],
+  ["e", "Edit the call"],
+  ["a m", "Go to a question's answers, or to the message box"],
+  ["x", "Go to Dismiss"],
+  ["c", "Clear answered cards, and group identical ones"],
   ["o", "Open the card's run"],
   ["1 2 3", "Inbox, fleet, history"],
   ["/", "Search"],
@@ -44,7 +54,7 @@ function App({ route }) {
   const [main, help] = [useRef(), useRef()];
   const { View, tab } = VIEWS.get(route.view) ?? NOWHERE;
   const place = `${route.view}/${route.subject}`;
-  const waiting = pending().length;
+  const waits = waiting().length;
   useLayoutEffect(() => {
     scrollTo(0, 0);
     main.current.focus({ preventScroll: true });
@@ -63,7 +73,7 @@ function App({ route }) {
         ${TABS.map(
           ([name, href]) =>
             html`<a href=${href} aria-current=${name === tab ? "page" : null}>
-              ${name}${name === "Inbox" && waiting > 0 && html`${" "}<b class="count">${count(waiting)}</b>`}
+              ${name}${name === "Inbox" && waits > 0 && html`${" "}<b class="count">${count(waits)}</b>`}
             </a>`,
         )}
       </nav>
@@ -76,8 +86,8 @@ function App({ route }) {
       <div role="alert"><${Trouble} /></div>
       <div role="status">${store.toast && html`<p class="toast">${capital(store.toast.text)}</p>`}</div>
     </div>
-    <p class="unseen" aria-live="polite">${store.snapshots > 0 && `${plural(waiting, "request")} waiting`}</p>
-    <dialog ref=${help} class="panel" aria-labelledby="keys">
+    <p class="unseen" aria-live="polite">${store.snapshots > 0 && `${count(waits)} waiting`}</p>
+    <dialog ref=${help} class="panel keys" aria-labelledby="keys">
       <h2 id="keys">Keys</h2>
       <dl class="facts">
         ${KEYS.map(([keys, words]) => html`<div><dt>${keys.split(" ").map((key) => html`<kbd>${key}</kbd>`)}</dt><dd>${words}</dd></div>`)}
@@ -91,20 +101,30 @@ function App({ route }) {
 
 function Tools({ onHelp }) {
   const [kind, words] = store.live ? ["running", "Live"] : store.heardAt === null ? ["ended", "Connecting"] : ["lost", "Stale"];
+  const leave = () => {
+    // The next person at this browser must not find them.
+    allDrafts().forEach(([key]) => discard(key));
+    signOut();
+  };
+  const tool = (icon, label, rest) => html`<button class="icon-button" title=${label} ...${rest}><${Icon} name=${icon} /><span>${label}</span></button>`;
+  // A narrow screen has room for one button, and there the rest is a menu.
   return html`<div class="tools">
-    <span class="state connection ${kind}"><i class="dot"></i><span>${words}</span></span>
-    ${recall("token") && store.me && html`<span class="me">${store.me.name}${!mayDecide() && " (view only)"}</span>`}
-    ${canNotify() && html`<${IconButton} icon="bell" label="Notify me of requests" aria-pressed=${notifies()} onClick=${toggleNotifications} />`}
-    <${IconButton} icon="theme" label="Switch between light and dark" onClick=${switchTheme} />
-    <${IconButton} icon="keys" label="Keys" id="help" onClick=${onHelp} />
-    ${recall("token") && html`<${IconButton} icon="leave" label="Sign out" onClick=${() => signOut()} />`}
+    <span class="state connection ${kind}" title=${words}><i class="dot"></i><span>${words}</span></span>
+    <${IconButton} icon="menu" label="Menu" id="menu-button" popovertarget="menu" />
+    <div id="menu" popover="auto">
+      ${recall("token") && store.me && html`<span class="me">${store.me.name}${!mayDecide() && " (view only)"}</span>`}
+      ${canNotify() && tool("bell", "Notify me of requests", { "aria-pressed": notifies(), onClick: toggleNotifications })}
+      ${tool("theme", "Switch between light and dark", { onClick: switchTheme })}
+      ${tool("keys", "Keys", { id: "help", onClick: onHelp })}
+      ${recall("token") && tool("leave", "Sign out", { onClick: leave })}
+    </div>
   </div>`;
 }
 
 function Trouble() {
   if (!store.trouble && (store.live || store.heardAt === null)) return null;
   const age = !store.live && store.heardAt > 0 && html`<span aria-hidden="true"> What you see is ${duration(now() - store.heardAt)} old.</span>`;
-  const cause = store.trouble ? `The relay takes no events or answers: ${store.trouble}.` : "The relay is out of reach. Trying again.";
+  const cause = store.trouble ? `The relay takes no events or answers: ${store.trouble}.` : store.blocked ? BLOCKED : "The relay is out of reach. Trying again.";
   return html`<p class="toast trouble"><${Icon} name="warning" /><span>${cause}${age}</span></p>`;
 }
 
@@ -116,11 +136,11 @@ function switchTheme() {
   changed();
 }
 
-/** A sign-in link's token is kept, and taken out of the address bar and the browser's history. */
-async function enter() {
+/** A sign-in link's token is kept, and taken out of the address bar and the browser's history. It leads back to `from`. */
+async function enter(from = "") {
   if (location.hash.startsWith("#token=")) {
     const token = findToken(location.hash);
-    history.replaceState(null, "", "#/");
+    history.replaceState(null, "", from.startsWith("#/") ? from : "#/");
     // An old link must not cost a token that works: the browser may hold its only copy.
     const error = token && recall("token") && (await get("v1/whoami", {}, token).then(() => null, (error) => error));
     if (error) toast(`that link was not used: ${error.message}`);
@@ -152,8 +172,8 @@ function draw() {
 
 subscribe(draw);
 for (const type of ["click", "keydown", "input"]) addEventListener(type, () => (actedAt = performance.now()), true);
-addEventListener("hashchange", () => (location.hash.startsWith("#token=") ? enter() : draw()));
+addEventListener("hashchange", ({ oldURL }) => (location.hash.startsWith("#token=") ? enter(new URL(oldURL).hash) : draw()));
 // Another tab signed in or out.
 addEventListener("storage", ({ key }) => key?.endsWith(`${location.pathname}:token`) && start());
-document.querySelector("noscript").remove();
+document.body.replaceChildren();
 enter();

@@ -1,48 +1,68 @@
-// Which cards the inbox has, and in which order.
+// Which cards the inbox has, and in which order. A card's members are requests, or one idle run.
 
-import { aboutApproval, sent } from "./control.js";
+import { aboutApproval, isUnderWay, sent } from "./control.js";
+import { draftOf } from "./drafts.js";
+import { keyOf } from "./store.js";
+import { requestTopic } from "./topics.js";
 
-const LINGER_MS = 4000;
-// Time to read that someone else was first, or that the agent has not confirmed.
-const LINGER_LONG_MS = 12_000;
+// How long a closed card stays: one that was answered here, one that was not, and one whose answer came second.
+const LINGER_MS = { own: 4000, other: 12_000, late: 60_000 };
 
-export const isPending = (approval) => approval.state === "pending";
-export const awaitsAnswer = (approval) => isPending(approval) && (sent(aboutApproval(approval))?.state ?? "failed") === "failed";
+export const isPending = (item) => item.state === "pending";
+export const awaitsAnswer = (approval) => isPending(approval) && !isUnderWay(approval);
 
-/** The store lets go of an approval only after it has closed, which a hidden tab's cards do not see. */
-const letGo = (copy) => (isPending(copy) || copy.state === "decided" ? { ...copy, state: "closed" } : copy);
-
-function lingers(approval, now) {
-  const own = sent(aboutApproval(approval));
-  const notable = own && (own.state !== "done" || approval.state !== "settled");
-  return isPending(approval) || now - approval.changedAt < (notable ? LINGER_LONG_MS : LINGER_MS);
+/** The store has let go of it: a run is idle no more, or a request closed long ago, while the tab was hidden. */
+function letGo(copy, now) {
+  return isPending(copy) || copy.state === "decided" ? { ...copy, state: "closed", changedAt: copy.idle ? now : -Infinity } : copy;
 }
 
+function lingers(item, now) {
+  const own = sent(aboutApproval(item));
+  const beaten = own && own.state !== "done";
+  const kind = beaten ? "late" : item.idle || (own && item.state === "settled") ? "own" : "other";
+  return isPending(item) || now - item.changedAt < LINGER_MS[kind];
+}
+
+/** Cards with the same likeness may become one. A request with a draft of its own is answered by itself. */
+function likenessOf(members) {
+  const [first] = members;
+  return members.some(isPending) && first.likeness && !draftOf(requestTopic(first).key) ? first.likeness : null;
+}
+
+/** Whether a card is closed, or could join another. */
+export function isUntidy(cards) {
+  const likenesses = cards.map(({ members }) => likenessOf(members)).filter(Boolean);
+  return cards.some(({ members }) => !members.some(isPending)) || new Set(likenesses).size < likenesses.length;
+}
+
+export const tidied = (cards) => cards.map((card) => ({ ...card, members: card.members.filter(isPending) }));
+
 /**
- * The next list of cards, each `{key, members}`. Identical requests share a card, and new cards go last.
- * The first `frozen` cards keep their place and their members, whatever happened to those.
- * The card at `picked` keeps its members.
+ * The next list of cards, each `{key, members, since}`. The first `held` keep their place and their members.
+ * Among the rest, identical requests share a card, new cards go last, and idle runs go after requests.
  */
-export function arrange(cards, approvals, frozen, picked, now) {
-  const next = [];
+export function arrange(cards, items, held, now) {
+  const [fixed, rest] = [[], []];
   const joinable = new Map();
   const placed = new Set();
-  const place = (key, members) => {
-    const likeness = members.some(isPending) ? members[0].likeness : null;
+  const place = (card) => {
+    const likeness = likenessOf(card.members);
     if (joinable.has(likeness)) {
-      joinable.get(likeness).members.push(...members);
-    } else if (members.length) {
-      next.push({ key, members });
-      if (likeness) joinable.set(likeness, next.at(-1));
+      joinable.get(likeness).members.push(...card.members);
+    } else if (card.members.length) {
+      rest.push(card);
+      if (likeness) joinable.set(likeness, card);
     }
   };
   cards.forEach((card, index) => {
-    const members = card.members.map((member) => approvals.get(member.approval) ?? letGo(member));
-    members.forEach((member) => placed.add(member.approval));
-    if (index < frozen || index === picked) next.push({ key: card.key, members });
-    else place(card.key, members.filter((member) => lingers(member, now)));
+    const members = card.members.map((member) => items.get(keyOf(member)) ?? letGo(member, now));
+    members.forEach((member) => placed.add(keyOf(member)));
+    if (index < held) fixed.push({ ...card, members });
+    else place({ ...card, members: members.filter((member) => lingers(member, now)) });
   });
-  const arrived = [...approvals.values()].filter((approval) => isPending(approval) && !placed.has(approval.approval));
-  arrived.sort((a, b) => a.approval - b.approval).forEach((approval) => place(approval.approval, [approval]));
-  return next;
+  const arrived = [...items.values()].filter((item) => isPending(item) && !placed.has(keyOf(item)));
+  arrived.sort((a, b) => (a.at === b.at ? a.approval - b.approval : a.at < b.at ? -1 : 1));
+  arrived.forEach((item) => place({ key: keyOf(item), members: [item], since: now }));
+  const isIdle = ({ members }) => members[0].idle;
+  return [...fixed, ...rest.filter((card) => !isIdle(card)), ...rest.filter(isIdle)];
 }

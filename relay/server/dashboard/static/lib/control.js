@@ -1,7 +1,9 @@
 // The one path for everything that the page sends. While the page is stale nothing is sent, then or later.
 
+import { spend } from "./drafts.js";
 import { connect, drop } from "./session.js";
 import { changed, store, subscribe, toast } from "./store.js";
+import { requestTopic } from "./topics.js";
 
 const UNSURE_AFTER_MS = 2000;
 // A connection that is no longer used may still bring the replies that it owes.
@@ -117,5 +119,12 @@ subscribe(() => current && (!store.live || current.me !== store.me) && current.r
 
 export const aboutApproval = ({ approval }) => `approval ${approval}`;
 
+/** Whether this page has sent an answer that has taken effect, or may. */
+export const isUnderWay = (approval) => (sent(aboutApproval(approval))?.state ?? "failed") !== "failed";
+
 /** Decide, answer or edit. `at` tells the request from one that had its number before a restore. */
-export const answer = (approval, fields) => send(aboutApproval(approval), { ...fields, approval: approval.approval, at: approval.at });
+export async function answer(approval, fields) {
+  const outcome = await send(aboutApproval(approval), { ...fields, approval: approval.approval, at: approval.at });
+  if (outcome.state === "done") spend(requestTopic(approval).key);
+  return outcome;
+}

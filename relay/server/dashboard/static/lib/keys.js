@@ -1,21 +1,19 @@
-// Tells a shortcut from the text of a note.
+// What a key press means. A bare key moves or opens something. Only a chord, which no prose contains, answers.
 
-import { toast } from "./store.js";
+const APPLE = /Mac|iPhone|iPad/.test(navigator.platform);
 
-// A note's field goes when someone else answers first. The rest of "just a moment" must not pick a card and allow it.
-let writing = false;
+/** How each chord is written on this keyboard. */
+export const CHORDS = APPLE ? { allow: "⌘+Shift+Enter", send: "⌘+Enter" } : { allow: "Ctrl+Shift+Enter", send: "Ctrl+Enter" };
 
-export const beginNote = () => (writing = true);
-
-for (const type of ["focusin", "pointerdown"]) {
-  document.addEventListener(type, ({ target }) => (writing = target.matches(".denial input")), true);
-}
-document.addEventListener("keydown", ({ key }) => key === "Escape" && (writing = false), true);
+export const isField = (element) => element.matches("input, select, textarea");
 
 /** The key of a plain key press outside any field or dialog, and otherwise null. */
-export function shortcut(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, select, dialog")) return null;
-  if (!writing) return event.key;
-  if (event.key.length === 1) toast("that request no longer waits for your note: press Escape to use the keys again");
-  return null;
+export function shortcut({ key, target, ctrlKey, metaKey, altKey }) {
+  return ctrlKey || metaKey || altKey || isField(target) || target.closest("dialog") ? null : key;
+}
+
+/** `allow`, `send` or null. A key that is held down makes one chord. */
+export function chord({ key, ctrlKey, metaKey, shiftKey, altKey, repeat, isComposing }) {
+  if (key !== "Enter" || !(ctrlKey || metaKey) || altKey || repeat || isComposing) return null;
+  return shiftKey ? "allow" : "send";
 }

@@ -1,14 +1,15 @@
 // Tells a person who is looking elsewhere: the count in the tab's title, and browser notifications.
 
-import { plural } from "./format.js";
+import { count } from "./format.js";
 import { visible } from "./html.js";
 import { approvalLink } from "./route.js";
 import { recall, remember } from "./session.js";
-import { changed, pending, store, toast } from "./store.js";
+import { changed, keyOf, store, toast, waiting } from "./store.js";
 
 const PAUSE_MS = 3000;
+const ASKS = { call: "asks for approval", plan: "has a plan for you", question: "has a question" };
 
-let announced = { epoch: null, newest: 0, at: -PAUSE_MS };
+let announced = { epoch: null, keys: new Set(), at: -PAUSE_MS };
 let shown = null;
 
 export const canNotify = () => window.isSecureContext && "Notification" in window;
@@ -24,29 +25,31 @@ export async function toggleNotifications() {
 }
 
 export function announce(place) {
-  const waiting = pending();
-  const title = `${waiting.length ? `(${waiting.length}) ` : ""}${visible(place)} · relay`;
+  const items = waiting();
+  const title = `${items.length ? `(${items.length}) ` : ""}${visible(place)} · relay`;
   if (document.title !== title) document.title = title;
-  if (!waiting.length) shown?.close();
+  if (!items.length) shown?.close();
   if (!store.live || performance.now() - announced.at < PAUSE_MS) return;
   // What already waited when the page opened is no news.
-  const fresh = announced.epoch === store.epoch ? waiting.filter(({ approval }) => approval > announced.newest) : [];
-  announced = { ...announced, epoch: store.epoch, newest: waiting.reduce((a, b) => Math.max(a, b.approval), 0) };
-  if (fresh.length && notifies() && !document.hasFocus()) show(fresh, waiting.length);
+  const fresh = announced.epoch === store.epoch ? items.filter((item) => !announced.keys.has(keyOf(item))) : [];
+  announced = { ...announced, epoch: store.epoch, keys: new Set(items.map(keyOf)) };
+  if (fresh.length && notifies() && !document.hasFocus()) show(fresh, items.length);
 }
 
 function show([first, ...others], total) {
   announced.at = performance.now();
-  const title = others.length ? `${plural(total, "request")} wait for an answer` : `${first.run} asks for approval`;
+  const who = [first.labels.project || first.run, first.labels.host].filter(Boolean).join(" on ");
+  const title = others.length ? `${count(total)} wait for you` : `${who} ${ASKS[first.kind] ?? "waits for a prompt"}`;
+  const body = [store.runs.get(first.run)?.goal, first.summary ?? first.last_said].filter(Boolean).join("\n");
   try {
-    shown = new Notification(title, { body: visible(first.summary), tag: "relay", renotify: true });
+    shown = new Notification(visible(title), { body: visible(body), tag: "relay", renotify: true });
   } catch {
     // Phones allow these only to a service worker.
     remember("notify", null);
     return toast("this browser cannot show the page's notifications: have the relay send them instead");
   }
   shown.onclick = () => {
-    location.hash = others.length ? "#/" : approvalLink(first.approval);
+    location.hash = others.length || first.idle ? "#/" : approvalLink(first.approval);
     window.focus();
   };
 }

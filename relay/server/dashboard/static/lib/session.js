@@ -47,7 +47,8 @@ function address(path, query) {
 }
 
 export async function get(path, query = {}, token = recall("token")) {
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  // Not `Authorization`, which a proxy with a login of its own needs for that.
+  const headers = token ? { "Relay-Token": token } : {};
   let response;
   try {
     response = await fetch(address(path, query), { headers, signal: AbortSignal.timeout(30_000) });

@@ -20,6 +20,8 @@ export const store = {
   live: false,
   /** Why the relay cannot record anything, in its own words. */
   trouble: null,
+  /** Whether the relay answers, though no WebSocket gets through to it. */
+  blocked: false,
   heardAt: null,
   /** Counts snapshots. What was fetched before the last one may be out of date. */
   snapshots: 0,
@@ -46,6 +48,12 @@ export const now = () => Date.now() / 1000 + clockOffset;
 export const mayDecide = () => store.me?.role === "decide";
 export const isOpen = (approval) => approval.state === "pending" || approval.state === "decided";
 export const pending = () => [...store.approvals.values()].filter((approval) => approval.state === "pending");
+/** Runs whose turn has ended, in the shape of a request that waits. Each turn's end is another one. */
+export const idleRuns = () =>
+  [...store.runs.values()].filter((run) => run.needs === "prompt").map((run) => ({ ...run, state: "pending", at: run.needs_since }));
+/** Everything that waits for a person. */
+export const waiting = () => [...pending(), ...idleRuns()];
+export const keyOf = (item) => item.approval ?? `${item.run} ${item.at}`;
 export const changed = () => listeners.forEach((listener) => listener());
 
 export function subscribe(listener) {
@@ -66,14 +74,24 @@ export async function start() {
     // A refused WebSocket does not say why, and this does.
     store.me = await get("v1/whoami");
   } catch (error) {
-    if (error.status !== 401 && error.status !== 403) return lose();
-    return signOut(recall("token") || error.status === 403 ? error.message : "");
+    if (error.status !== 401 && error.status !== 403) {
+      store.blocked = false;
+      return lose();
+    }
+    // Another tab may have been the first to learn why.
+    return signOut(recall("token") || error.status === 403 ? error.message : (recall("signed-out") ?? ""));
   }
   drop(socket);
   store.signIn = null;
+  remember("signed-out", null);
   waitingSince = performance.now();
   socket = connect("v1/dashboard/feed", {}, (line) => receive(JSON.parse(line)));
-  socket.onclose = lose;
+  let opened = false;
+  socket.onopen = () => (opened = true);
+  socket.onclose = () => {
+    store.blocked = !opened;
+    lose();
+  };
   changed();
 }
 
@@ -81,6 +99,7 @@ export function signOut(why = "") {
   clearTimeout(retry);
   drop(socket);
   socket = null;
+  remember("signed-out", why || null);
   remember("token", null);
   Object.assign(store, { me: null, signIn: why, live: false, heardAt: null, snapshots: 0 });
   forget();
@@ -107,6 +126,7 @@ function lose() {
 function receive(message) {
   waitingSince = performance.now();
   store.trouble = message.trouble;
+  store.blocked = false;
   if (message.op === "trouble") {
     store.live = false;
   } else {

@@ -1,14 +1,14 @@
 // How a request stands: how long it has waited, or how it came out.
 
 import { isPending } from "../lib/arrange.js";
-import { aboutApproval } from "../lib/control.js";
+import { aboutApproval, forgetSent, sent } from "../lib/control.js";
 import { duration, seconds } from "../lib/format.js";
 import { html, visible } from "../lib/html.js";
 import { decisionOf, sequelOf } from "../lib/outcome.js";
 import { approvalLink } from "../lib/route.js";
-import { now } from "../lib/store.js";
+import { now, store } from "../lib/store.js";
 import { Sent } from "./sent.js";
-import { Icon, Since } from "./widgets.js";
+import { BudgetFlag, Icon, Since } from "./widgets.js";
 
 const MARKS = { good: "check", bad: "cross", plain: "dash" };
 
@@ -16,6 +16,7 @@ export function Waiting({ approval }) {
   const waits = isPending(approval);
   const left = approval.deadline && seconds(approval.deadline) - now();
   return html`<span class="waiting-for">
+    ${waits && html`<${BudgetFlag} budget=${store.runs.get(approval.run)?.budget} />`}
     ${waits && !approval.connected && html`<span class="pill" title="It gets the answer when it is back"><span class="whose">agent </span>offline</span>`}
     ${waits && approval.deadline && html`<span class="pill ${left < 60 ? "bad" : "warn"}">denied in ${duration(left)}</span>`}
     <a href=${approvalLink(approval.approval)} title="Approval ${approval.approval}">
@@ -27,7 +28,12 @@ export function Waiting({ approval }) {
 /** How one or more approvals came out. Where they differ, it counts each kind. */
 export function Result({ members }) {
   const unheard = members.find(isPending);
-  if (unheard) return html`<${Sent} subject=${aboutApproval(unheard)} what="Your answer" done="Sent." />`;
+  if (unheard) {
+    const unsure = members.filter(isPending).map(aboutApproval).filter((subject) => sent(subject)?.state === "unsure");
+    return html`<${Sent} subject=${unsure[0] ?? aboutApproval(unheard)} what="Your answer" done="Sent." />
+      ${unsure.length > 0 && html`<button class="button quiet" onClick=${() => unsure.forEach(forgetSent)}>Answer again</button>`}`;
+  }
+  if (members.every(({ verdict }) => verdict.word === "pending")) return html`<span class="outcome muted">It no longer waits.</span>`;
   const decisions = members.map(decisionOf);
   const sequels = members.map(sequelOf);
   const tally = (texts) => {

@@ -11,9 +11,9 @@ export function Connect() {
   const guarded = Boolean(recall("token"));
   const place = `${guarded ? "agent:TOKEN@" : ""}${location.host}${location.pathname.replace(/\/$/, "")}`;
   const steps = [
-    guarded && ["Use the agents' token from the first start, or make one where the relay runs", "relay token create NAME --role publish"],
+    guarded && ["Use the agents' token from the first start, or make one where the relay runs", "relay token create NAME --role publish --data-dir DIR"],
     ["Tell it where the relay is", `export RELAY_URL=${location.protocol.replace("http", "ws")}//${place}`],
-    ["For Claude Code, add the hooks that this prints", "relay hook claude-code --settings"],
+    ["Connect claude-code, codex, gemini, opencode or copilot", "relay connect claude-code"],
     ["Or start any ACP agent through the relay", "relay acp -- AGENT_COMMAND"],
     ["Or publish a log of JSON lines", "relay send --follow events.jsonl"],
   ];
@@ -47,8 +47,8 @@ export function SignIn() {
       <input id="token" type="password" autocomplete="current-password" required autofocus />
       <p class="bad" role="alert">${capital(problem ?? store.signIn)}</p>
       <button class="button primary">Sign in</button>
-      <p class="muted">To make a token, where the relay runs:</p>
-      <pre class="code">relay token create NAME --role decide</pre>
+      <p class="muted">To make a token, where the relay runs, with the data directory that it was started with:</p>
+      <pre class="code">relay token create NAME --role decide --data-dir DIR</pre>
     </form>
   </main>`;
 }

@@ -1,12 +1,18 @@
 // The runs behind a card of identical requests, and what sets them apart.
 
 import { awaitsAnswer } from "../lib/arrange.js";
+import { answer, isUnderWay } from "../lib/control.js";
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { mayDecide } from "../lib/store.js";
+import { requestTopic } from "../lib/topics.js";
 import { useState } from "../vendor/hooks.js";
+import { AnswerButton } from "./answer_button.js";
 import { Result, Waiting } from "./approval_status.js";
-import { IconButton, Labels, RunLink } from "./widgets.js";
+import { Fact, Origin, shortId } from "./card_frame.js";
+import { useNote } from "./note.js";
+import { tooLong } from "./text_box.js";
+import { Icon, IconButton } from "./widgets.js";
 
 const MEMBERS_AT_FIRST = 8;
 const VALUES_SPELLED_MAX = 5;
@@ -23,7 +29,7 @@ function tally(members) {
 
 /** All members' labels, so that one run in production shows among a hundred in staging. */
 export function GroupLabels({ members }) {
-  const label = (key, words, kind = "") => html`<span class="label ${kind}"><i>${key}</i>${" "}${words}</span>`;
+  const label = (key, words, kind) => html`<${Fact} name=${key} value=${words} kind=${kind} />`;
   return [...tally(members)].map(([key, values]) =>
     values.size > VALUES_SPELLED_MAX
       ? label(key, `${count(values.size)} different`, "differs")
@@ -31,30 +37,47 @@ export function GroupLabels({ members }) {
   );
 }
 
-export function Members({ members, usable, answer }) {
+export function Members({ members, obstacle }) {
   const [listed, setListed] = useState(MEMBERS_AT_FIRST);
   const keys = tally(members);
-  const row = (approval) => {
-    const own = Object.entries(approval.labels).filter(([key, value]) => keys.get(key).get(value) < members.length);
-    const one = (icon, verb, allow) =>
-      html`<${IconButton} icon=${icon} label="${verb} only ${approval.run}" aria-disabled=${!usable} onClick=${() => answer([approval], allow)} />`;
-    return html`<li key=${approval.approval}>
-      <span class="who">
-        <${RunLink} id=${approval.run} />
-        ${approval.task && html`<${Labels} labels=${{ task: approval.task }} />`}
-        <${Labels} labels=${Object.fromEntries(own)} />
-      </span>
-      <span class="status">
-        ${awaitsAnswer(approval)
-          ? html`<${Waiting} approval=${approval} />
-              ${mayDecide() && html`<span class="singly">${one("check", "Allow", true)}${one("cross", "Deny", false)}</span>`}`
-          : html`<${Result} members=${[approval]} />`}
-      </span>
-    </li>`;
-  };
-  return html`<ul class="members" tabindex="0" aria-label="The runs that ask">
-    ${members.slice(0, listed).map(row)}
-    ${members.length > listed &&
-    html`<li class="rest"><button onClick=${() => setListed(members.length)}>List the other ${members.length - listed}</button></li>`}
-  </ul>`;
+  const ownLabels = ({ labels }) => Object.entries(labels).filter(([key, value]) => keys.get(key).get(value) < members.length);
+  return html`<div class="members" tabindex="-1">
+    <ul aria-label="The runs that ask">
+      ${members.slice(0, listed).map((member) => html`<${Member} key=${member.approval} approval=${member} labels=${ownLabels(member)} obstacle=${obstacle} />`)}
+    </ul>
+    ${members.length > listed && html`<button class="rest" data-more onClick=${() => setListed(members.length)}>List the other ${members.length - listed}</button>`}
+  </div>`;
+}
+
+function Member({ approval, labels, obstacle }) {
+  const { run, task, subagent } = approval;
+  const open = awaitsAnswer(approval);
+  const note = useNote(requestTopic(approval), { label: `Note for ${run}`, refusal: "denies only this one", locked: isUnderWay(approval) });
+  const one = (icon, verb, allow) =>
+    html`<${AnswerButton}
+      class="icon-button"
+      name=${allow ? "allow" : "deny"}
+      chord=${allow ? "allow" : "send"}
+      aria-label="${verb} only ${run}"
+      title="${verb} only this one"
+      obstacle=${obstacle ?? tooLong(note.text)}
+      onPress=${() => answer(approval, { op: "decide", allow, note: note.text.trim() })}
+    >
+      <${Icon} name=${icon} />
+    <//>`;
+  const buttons = html`<span class="singly">
+    ${!approval.redacted && one("check", "Allow", true)}
+    <${IconButton} icon="said" label="Write a note for ${run}" data-key="d" onClick=${note.open} />
+    ${one("cross", "Deny", false)}
+  </span>`;
+  return html`<li class=${open ? "open" : ""} tabindex="-1" data-keys>
+    <span class="who">
+      <${Origin} item=${approval} name=${shortId(run)} />
+      <${Fact} name="subagent" value=${subagent} />
+      <${Fact} name="task" value=${task !== subagent && task} />
+      ${labels.map(([name, value]) => html`<${Fact} name=${name} value=${value} />`)}
+    </span>
+    <span class="status">${open ? html`<${Waiting} approval=${approval} />${mayDecide() && buttons}` : html`<${Result} members=${[approval]} />`}</span>
+    ${note.box}
+  </li>`;
 }

@@ -4,29 +4,42 @@ import { capital, count, duration, moment, plural, seconds } from "../lib/format
 import { useFetched } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { approvalLink } from "../lib/route.js";
-import { mayDecide, now, pending, store } from "../lib/store.js";
+import { mayDecide, now, store, waiting } from "../lib/store.js";
 import { useEffect, useRef } from "../vendor/hooks.js";
+import { Key } from "./answer_button.js";
 import { Board } from "./board.js";
 import { Card } from "./card.js";
 import { Connect } from "./connect.js";
+import { EditDiff } from "./edit.js";
 import { Overview } from "./overview.js";
 import { Result } from "./approval_status.js";
+import { Unsent } from "./unsent.js";
 import { Empty, RunLink } from "./widgets.js";
 
 const UNCONFIRMED_SHOWN = 20;
 
+/** Such as "2 calls, 1 question, the oldest for 3m 5s". */
+function inWords(items) {
+  const kinds = ["call", "plan", "question", "idle run"].map((kind) => [items.filter((item) => (item.kind ?? "idle run") === kind).length, kind]);
+  const oldest = items.reduce((least, { at }) => Math.min(least, seconds(at)), Infinity);
+  return [...kinds.filter(([number]) => number).map((pair) => plural(...pair)), `the oldest for ${duration(now() - oldest)}`].join(", ");
+}
+
 export function Inbox() {
-  const waiting = pending();
-  const oldest = waiting.reduce((least, { at }) => Math.min(least, seconds(at)), Infinity);
-  const after = (onCards) => html`${!onCards.size && html`<${NothingWaits} />`}<${Unconfirmed} except=${onCards} />`;
+  const items = waiting();
+  const before = (tidy) =>
+    html`<div class="heading">
+      <h1 id="heading">Inbox</h1>
+      <p>${items.length > 0 && inWords(items)}</p>
+      <span class="controls">
+        ${items.length > 0 && mayDecide() && html`<span class="hint muted"><kbd>j</kbd><kbd>k</kbd> mark a card</span>`}
+        ${tidy && html`<button class="button quiet" title="Clear answered cards, and group identical ones" onClick=${tidy}>Tidy up<${Key}>c<//></button>`}
+      </span>
+    </div>`;
+  const after = (onCards) => html`${!onCards.length && html`<${NothingWaits} />`}<${Unsent} onCards=${onCards} /><${Unconfirmed} onCards=${onCards} />`;
   return html`<div class="split">
     <section aria-labelledby="heading">
-      <div class="heading">
-        <h1 id="heading">Inbox</h1>
-        <p>${waiting.length ? `${count(waiting.length)} waiting, the oldest for ${duration(now() - oldest)}` : ""}</p>
-        ${waiting.length > 0 && mayDecide() && html`<p class="hint"><kbd>j</kbd><kbd>k</kbd> to pick a card</p>`}
-      </div>
-      <${Board} approvals=${store.approvals} after=${after} />
+      <${Board} approvals=${store.approvals} idle=${items.filter((item) => item.idle)} before=${before} after=${after} />
     </section>
     <${Overview} />
   </div>`;
@@ -37,16 +50,17 @@ function NothingWaits() {
   if (found?.runs.length === 0) return html`<${Connect} />`;
   if (!found && !store.runs.size) return null;
   return html`<${Empty} icon="check" title="Nothing waits for you">
-    <p>A request shows up here the moment that an agent asks. Past answers are in the <a href="#/history">history</a>.</p>
+    <p>A call, a question or a run whose turn has ended shows up here at once. Past answers are in the <a href="#/history">history</a>.</p>
   <//>`;
 }
 
-function Unconfirmed({ except }) {
+function Unconfirmed({ onCards }) {
+  const except = new Set(onCards.map(({ approval }) => approval));
   const decided = [...store.approvals.values()].filter(
     (one) => one.state === "decided" && !except.has(one.approval) && now() - seconds(one.decision.at) > 2,
   );
   if (!decided.length) return null;
-  return html`<details class="unconfirmed panel">
+  return html`<details class="leftovers panel">
     <summary>${plural(decided.length, "answer")} that no agent has confirmed yet</summary>
     <ul>
       ${decided.slice(-UNCONFIRMED_SHOWN).map(
@@ -74,11 +88,13 @@ export function OneApproval({ subject }) {
     <//>`;
   }
   const { decision, closed_at } = approval;
-  const others = pending().filter((one) => one.approval !== approval.approval).length;
+  const others = waiting().filter((one) => one.approval !== approval.approval).length;
   const facts = [
     ["Asked", moment(approval.at)],
     ["Decided", decision && `${moment(decision.at)}, after ${duration(seconds(decision.at) - seconds(approval.at))}`],
     ["Note", decision?.note],
+    ["Answers", approval.answers?.map((answer) => answer.join(", ")).join("\n")],
+    ["Edited", approval.edited_input && found && html`<${EditDiff} fields=${found.editing} input=${approval.edited_input} />`],
     ["Closed", closed_at && moment(closed_at)],
     ["The harness's id", approval.id],
   ];

@@ -7,11 +7,13 @@ import { memo } from "../lib/memo.js";
 const HUNKS = { " ": ["div", "kept"], "-": ["del", "removed"], "+": ["ins", "added"], "@": ["div", "caption"] };
 // A longer text says how long it is, since blank lines could push its end out of sight.
 const LINES_AT_A_GLANCE = 8;
+const HEADING = /^(#{1,6} .*)$/m;
 
 export const Parts = ({ parts }) => memo(() => html`<div class="parts">${parts.map(part)}</div>`, [parts]);
 
 function part({ kind, name, text = "", hunks = [] }) {
   if (kind === "diff") return diff(name, hunks);
+  if (kind === "plan") return html`<div class="prose plan">${text.split(HEADING).map((piece, index) => (index % 2 ? html`<b>${piece}</b>` : piece))}</div>`;
   if (kind === "field") return html`<dl class="field"><dt>${name}</dt><dd class="code">${text}</dd></dl>`;
   const lines = text.split("\n").length;
   return html`<div class="command">

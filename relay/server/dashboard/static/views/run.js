@@ -8,6 +8,7 @@ import { mayDecide, store, toast } from "../lib/store.js";
 import { TimelineWindow, pair } from "../lib/timeline_window.js";
 import { useEffect, useMemo, useReducer, useRef, useState } from "../vendor/hooks.js";
 import { Board } from "./board.js";
+import { MessageBox } from "./message.js";
 import { Stat } from "./overview.js";
 import { Sent } from "./sent.js";
 import { Timeline, toneOf } from "./timeline.js";
@@ -38,6 +39,7 @@ export function Run({ subject: id }) {
     </header>
     <aside aria-label="About this run">
       <${Board} approvals=${own} />
+      <${MessageBox} run=${run} />
       <${Facts} run=${run} />
       <${Tasks} rows=${rows} />
     </aside>
