@@ -94,7 +94,7 @@ def soak(checks, browser, daemon, seconds, wanted_rate):
         id = f"c{len(clicks)}"
         agent.publish(ask(id, f"make {id}."))
         inbox.evaluate(TIME_A_CLICK)
-        inbox.locator("article", has_text=f"make {id}.").get_by_role("button", name="Allow").click()
+        inbox.locator("article", has_text=f"make {id}.").locator(".allow").click()
         clicks.append(inbox.evaluate("answered"))
         agent.publish(settled(id))
         inbox.mouse.move(0, 0)
