@@ -36,7 +36,7 @@ def asked_for(daemon, command):
 
 
 def test_stop_decide_restart_is_one_run_that_shows_whole_calls(daemon, supervise):
-    shown = {"risk": "low", "claim": "It only runs the tests.", "sandbox": "no network"}
+    shown = {"risk": "low", "claim": "It only runs\nthe tests.", "sandbox": "no network"}
     process = supervise(
         {"command": LONG_COMMAND, "replay": True, "shown": shown},
         {"command": "risky", "shown": {"risk": "high"}},

@@ -23,6 +23,10 @@ REMEDY = "install speccoder, or pass --executable"
 _SHARED_OPTIONS = ("-C", "--feature")
 
 
+def _spelled(value: object) -> str:
+    return " ".join((value if isinstance(value, str) else msgspec.json.encode(value).decode()).split())
+
+
 class Presentation(Struct):
     risk: str | None = None
     claim: Any = None
@@ -51,7 +55,8 @@ class Parked(Struct):
         """Why it waits, with all that speccoder's own prompt would say about the call."""
         shown = self.presentation or Presentation()
         about = {"risk": shown.risk, "sandbox": shown.sandbox, "the model's claim": shown.claim}
-        lines = [f"{name}: {value}" for name, value in about.items() if value not in (None, "")]
+        # One line each, so that the model's claim cannot pose as speccoder's own word.
+        lines = [f"{name}: {_spelled(value)}" for name, value in about.items() if value not in (None, "")]
         return "\n".join(filter(None, [self.reason, *lines]))
 
     @property
