@@ -1,7 +1,12 @@
+import os
+
 import pytest
 
 from tests.agents.model import Model
 from tests.agents.programs import AGENTS, MODULES
+
+# avatar-harness needs a newer Python than the relay does, so it is tested only where one is named.
+collect_ignore = [] if os.environ.get("AVATAR_PYTHON") else ["test_avatar.py"]
 
 
 @pytest.fixture
