@@ -26,6 +26,8 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
                 run.last_said = (before + fact.text[:SAID_CHARS_MAX])[:SAID_CHARS_MAX]
                 resume(run)
                 run.speaking = fact.answer[WORDS]
+            else:
+                run.speaking = None
         case facts.Working(subagent=""):
             resume(run)
         case facts.Working():

@@ -164,7 +164,8 @@ class Update(AcpEvent, tag="session/update"):
     @property
     def _answer(self) -> str:
         """Which of the model's answers a chunk is part of, where the agent says."""
-        return id if isinstance(id := self.params.update.get("messageId"), str) else ""
+        name = self.params.update.get("messageId")
+        return name if isinstance(name, str) else ""
 
     def describe(self) -> str:
         update, kind = self.params.update, self.kind
@@ -205,6 +206,9 @@ class Update(AcpEvent, tag="session/update"):
             return (facts.Said(text_of(update.get("content")), True, self._answer),)
         if kind in ("tool_call", "user_message_chunk"):
             return (facts.Working(),)
+        if kind == "tool_call_update" and update.get("status") in _FINISHED:
+            # Copilot passes on a subagent's words as its own, up to the end of the call that started it.
+            return (facts.Said(""),)
         return () if (usd := self._usd()) is None else (facts.Billed(self.params.session_id, usd),)
 
     def facts_as_released(self) -> tuple[Fact, ...]:

@@ -74,7 +74,7 @@ class Prompted(Struct):
 
 
 class Said(Struct):
-    """The model's words, or with `continues`, more of them."""
+    """The model's words, or with `continues`, more of them. No words at all mark the end of the last."""
 
     text: str
     continues: bool = False

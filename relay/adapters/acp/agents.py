@@ -24,6 +24,8 @@ class Agent:
     reports_running_total: bool = False
     # It leaves some of its model's calls out of the usage that it reports.
     reports_part_of_usage: bool = False
+    # It does so only in the first turn after a session is loaded.
+    reports_part_after_resume: bool = False
     # What it does in each mode that keeps calls from the relay.
     modes_that_decide: Mapping[str, str] = field(default_factory=dict)
     # What a person should know once it starts a subagent.
@@ -32,6 +34,7 @@ class Agent:
 
 CLAUDE = Agent(
     "claude-agent-acp",
+    reports_part_after_resume=True,
     modes_that_decide={
         "auto": "lets a model of its own decide most calls",
         "acceptEdits": _EDITS,

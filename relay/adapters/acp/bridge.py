@@ -14,7 +14,8 @@ from relay.adapters.acp.settings import Settings
 from relay.adapters.acp.turns import Turns
 
 PROTOCOL_VERSION = 1
-_OPENING = ("session/new", "session/load", "session/resume", "session/fork")
+_RESUMING = ("session/load", "session/resume", "session/fork")
+_OPENING = ("session/new", *_RESUMING)
 _SETTING = ("session/set_mode", "session/set_model", "session/set_config_option")
 _CLOSING = ("session/close", "session/delete")
 
@@ -32,6 +33,10 @@ class Bridge:
         # The editor's requests whose results matter, other than prompts.
         self._awaited: dict[bytes, Message] = {}
         sessions.on_cancel, sessions.on_message = self._cancel_run, self._pass_message
+
+    @property
+    def busy(self) -> bool:
+        return self._turns.busy
 
     def from_editor(self, line: bytes) -> None:
         message = messages.parse(line)
@@ -141,6 +146,7 @@ class Bridge:
             settings = self._sessions.settings.setdefault(id, Settings())
             if isinstance(directory := request.param("cwd"), str):
                 settings.directory = directory
+            settings.just_resumed |= request.method in _RESUMING
             self._read_settings(id, request.params, response.result)
         elif session := self._sessions.open.get(id):
             self._requests.withdraw_all(session, None, "the editor")

@@ -126,7 +126,11 @@ def _read_field(name: str, schema: Any) -> _Field:
         if value is not None and (words := _words(choice, "title") or str(value)) not in options:
             options[words] = value
             descriptions.append(_words(choice, "description"))
-    text = ": ".join(filter(None, (_words(schema, "title"), _words(schema, "description"))))
+    # Claude has the question in the description and its heading in the title. Codex has them reversed.
+    parts = sorted(
+        (_words(schema, "title"), _words(schema, "description")), key=lambda one: one.endswith("?")
+    )
+    text = ": ".join(filter(None, parts))
     return _Field(name, text or name, type, options, descriptions)
 
 

@@ -134,7 +134,10 @@ class Headless:
     def _listen(self) -> None:
         def pass_line(line: bytes) -> None:
             self._screen.wait_for_room()
+            was_busy = self._bridge.busy
             self._bridge.from_agent(line)
+            if was_busy and not self._bridge.busy:
+                self._end_line()
 
         self._agent.pass_output(pass_line)
         self._inbox.put(None)
@@ -142,7 +145,6 @@ class Headless:
     def _hear(self, line: bytes) -> None:
         message = messages.parse(line)
         if message.is_response:
-            self._end_line()
             self._inbox.put(message)
         elif message.is_request:
             error = {"code": messages.METHOD_NOT_FOUND, "message": "this client does not offer that"}

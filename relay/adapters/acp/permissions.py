@@ -12,6 +12,7 @@ from relay.adapters.acp import calls
 from relay.adapters.acp.agents import CODEX, Agent
 from relay.adapters.acp.dialogs import Dialog, Reply, caveat_on_notes, refusal_words
 from relay.adapters.acp.messages import field_of
+from relay.adapters.acp.sessions import Session
 from relay.client.requests import Answer
 from relay.dialects import facts
 from relay.dialects.acp import Option, Permission, ToolCall
@@ -22,10 +23,11 @@ _DETAILS = ("id", "tool", "kind", "reason", "input", "task", "subagent", "cut")
 
 
 class PermissionDialog(Dialog):
-    def __init__(self, request: Permission, line: bytes, known: calls.Calls, agent: Agent) -> None:
+    def __init__(self, request: Permission, line: bytes, session: Session, agent: Agent) -> None:
         self.id, self.cancelled = request.tool_call.tool_call_id, {"outcome": {"outcome": "cancelled"}}
         self._request, self._line, self._agent = request, line, agent
-        request.tool_call, self._first = known.asked_for(request.tool_call)
+        self._directory = session.settings.directory
+        request.tool_call, self._first = session.calls.asked_for(request.tool_call)
         self._asked = calls.describe(request, self._first, agent)
         self.refusal_ends_turn = self._refusal_ends_turn()
 
@@ -43,7 +45,8 @@ class PermissionDialog(Dialog):
     def events(self) -> list[object]:
         fields, caveat = asdict(self._asked), caveat_on_notes(self._agent, self.refusal_ends_turn)
         details = {"type": "relay.approval_details"} | {name: fields[name] for name in _DETAILS}
-        return [details | {"class": self._asked.category, "caveat": caveat}, self._line]
+        details |= {"class": self._asked.category, "caveat": caveat, "directory": self._directory}
+        return [details, self._line]
 
     def reply(self, answer: Answer) -> Reply | None:
         option = self._request.option("allow_once" if answer.allowed else "reject_once")

@@ -123,7 +123,7 @@ class Requests:
             with suppress(msgspec.ValidationError):
                 request = msgspec.convert(message.params, Permission)
                 session = self._sessions.get(request.session_id, self._link.agent)
-                return PermissionDialog(request, line, session.calls, self._link.agent)
+                return PermissionDialog(request, line, session, self._link.agent)
         return None
 
     def _ask_if_unasked(self, asking: _Asking) -> None:

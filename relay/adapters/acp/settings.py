@@ -18,6 +18,8 @@ class Settings:
     mode_option: str = ""
     # Copilot has this beside its modes.
     allow_all: bool = False
+    # It was loaded or forked, and has not finished a turn since.
+    just_resumed: bool = False
 
     def read(self, said: Any) -> None:
         """Take in whatever a result, an update or a request that succeeded says of these."""

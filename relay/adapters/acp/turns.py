@@ -90,7 +90,9 @@ class Turns:
         self._steering[key(id := naming.new_id("relay"))] = session, due
         # If the turn has just ended, the agent must hand the words back, and not start one unseen.
         meta = {"steering": {"idleBehavior": "promptRequired"}}
-        return messages.write(id=id, method="_session/steering", params=_params(session, due) | {"_meta": meta})
+        return messages.write(
+            id=id, method="_session/steering", params=_params(session, due) | {"_meta": meta}
+        )
 
     def heard_between_turns(self, session: Session) -> None:
         """The relay now takes the run to be at work, until it is told otherwise."""
@@ -129,6 +131,7 @@ class Turns:
         session.last_outcome = "success" if reason == "end_turn" else reason
         for event in usage_events(response.result, self._link.agent, session):
             session.publisher.publish(event)
+        session.settings.just_resumed = False
         if not (turn.stopping or failed) and self._prompt(session, turn.editor_id):
             return
         session.publisher.publish(line)

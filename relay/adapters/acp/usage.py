@@ -28,6 +28,7 @@ def usage_events(result: Any, agent: Agent, session: Session) -> list[dict[str, 
     unreported = not field_of(result, "usage") and not quota
     # The call that a cancel cut short is in nobody's count.
     partial = agent.reports_part_of_usage or unreported or field_of(result, "stopReason") == "cancelled"
+    partial |= agent.reports_part_after_resume and session.settings.just_resumed
     total = {"type": "relay.usage_total", "key": session.instance}
     head = (total if agent.reports_running_total else {"type": "relay.usage"}) | {"partial": partial}
     return [head | {"model": name} | asdict(usage) for name, usage in by_model.items()]
