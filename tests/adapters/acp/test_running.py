@@ -10,7 +10,7 @@ import acp
 import pytest
 from acp import schema
 
-from tests.adapters.acp_agent import SESSION
+from tests.adapters.acp.acp_agent import SESSION
 from tests.client.support import events, pending
 from tests.support import PATIENCE_SECONDS as LONG
 from tests.support import RELAY, environment, free_port, line, relay, until
@@ -210,3 +210,25 @@ def test_pipes_that_another_program_made_non_blocking_lose_nothing():
         for descriptor in (given, to_proxy, taken):
             os.close(descriptor)
         assert output.read().split() == [*map(str, range(1, 50001)), "last"]
+
+
+def test_headless_it_stays_for_messages_until_it_is_stopped(daemon, spawn):
+    process = spawn(
+        "acp", "--run", "r1", "--stay", "10m", "--prompt", "a", "--", *AGENT, RELAY_URL=daemon.url
+    )
+    daemon.decide(asked_for(daemon, "a")["approval"])
+    assert process.stdout.readline() == b"a:allow-once \n"
+    daemon.control(op="tell", run="r1", text="b")
+    daemon.decide(asked_for(daemon, "b")["approval"])
+    assert process.stdout.readline() == b"b:allow-once \n"
+    process.terminate()
+    assert process.wait(LONG) == 0 and daemon.run("r1")["outcome"] == "success"
+
+
+def test_a_mode_that_the_agent_lacks_is_refused_before_the_prompt(daemon):
+    modes = {"currentModeId": "auto", "availableModes": [{"id": "default"}, {"id": "auto"}]}
+    answers = ({"protocolVersion": 1}, {"sessionId": "1", "modes": modes})
+    script = "".join(f"read -r _; echo '{line(id=n, result=a)}';" for n, a in enumerate(answers, 1))
+    refused = daemon.cli("acp", "--mode", "ask", "--prompt", "hello", "--", "sh", "-c", f"{script} cat")
+    assert refused.returncode == 1 and b"has no mode ask: choose default or auto" in refused.stderr
+    assert b"need --prompt" in daemon.cli("acp", "--mode", "ask", "--", "cat").stderr and not daemon.runs()
