@@ -51,6 +51,13 @@ def without_wildcard(command: str) -> str:
     return _WILDCARD.sub("", command)
 
 
+def advice_on_typo(tool: str) -> str | None:
+    """For what is nearly that spelling, such as `Bash (git push:*)`, and so matches in neither meaning."""
+    if meaning_of(tool) or not re.search(r"[()]|:\*", tool):
+        return None
+    return f'tool = "{tool}" is probably no tool\'s name: give the name alone, and the words as command'
+
+
 def advice_on_tool(tool: str) -> str | None:
     """What to write in an allow rule instead."""
     if not (meaning := meaning_of(tool)):

@@ -70,13 +70,11 @@ class Rule(Selector, kw_only=True):
 
     def warnings(self) -> list[str]:
         """Where the rule loads, but probably does not do what its writer meant."""
-        advice = [
-            *map(claude_spelling.advice_on_tool, listed(self.tool)),
-            *map(claude_spelling.advice_on_command, listed(self.command)),
-        ]
-        return [
-            f"rule {self.name}: {one_line(text, 500)}" for text in advice if text and self.action == "allow"
-        ]
+        advice = list(map(claude_spelling.advice_on_typo, listed(self.tool)))
+        if self.action == "allow":
+            advice += map(claude_spelling.advice_on_tool, listed(self.tool))
+            advice += map(claude_spelling.advice_on_command, listed(self.command))
+        return [f"rule {self.name}: {one_line(text, 500)}" for text in advice if text]
 
 
 class Ruling(Struct, frozen=True):
@@ -149,13 +147,13 @@ class Case:
             return Ruling("allow", names[0], next((rule.note for rule in used if rule.note), ""), rules=names)
         if not doubt and reading.runs and (reading.flaw or isinstance(reading.chain, list)):
             doubt = self._unsafe_chain()
-        refusal = doubt or (reading.flaw and f"the command has {reading.flaw}")
-        note = f"{fitting[0].name} does not apply: {refusal}" if fitting and refusal else ""
-        if reading.call.category == PLAN:
-            return Ruling(note=note)
-        return Ruling(
-            note=note, why=f"No rule can allow this: {doubt}." if doubt else self._what_is_missing()
-        )
+        why = f"No rule can allow this: {doubt}." if doubt else self._what_is_missing()
+        note = ""
+        if fitting and (doubt or not fitting[0].chains):
+            note = f"{fitting[0].name} does not apply: {doubt or f'the command has {reading.flaw}'}"
+        elif fitting:
+            note = f"{fitting[0].name} is not enough. {why}"
+        return Ruling(note=note, why="" if reading.call.category == PLAN else why)
 
     def parts(self) -> Iterator[tuple[Part, Rule | None, bool]]:
         """Each part of a chain, the rule for chains that allows it, and whether it comes after a `cd`."""

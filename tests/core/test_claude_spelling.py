@@ -56,3 +56,9 @@ def test_an_allow_rule_keeps_its_meaning_and_gets_a_warning(condition, advice):
     assert ruling([allowing], "git status", tool="Bash").action == "ask"
     (warning,) = allowing.warnings()
     assert warning.startswith("rule mine: ") and warning.endswith(advice)
+
+
+@pytest.mark.parametrize("tool", ["Bash (git push:*)", "Bash(git push:*", "git push:*"])
+def test_a_near_miss_gets_a_warning_in_a_deny_rule_too(tool):
+    (warning,) = rule("deny", tool=tool).warnings()
+    assert "is probably no tool's name" in warning
