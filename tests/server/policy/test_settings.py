@@ -18,7 +18,10 @@ HOOK = '[[notify]]\nname = "n"\n'
     ("text", "complaint"),
     [
         (RULE + 'action = "alow"', "rule 1, action: 'alow' is not one of allow, deny, ask"),
-        (HOOK + 'events = ["lost", "fail"]', "events 2: 'fail' is not one of approval, lost, failed, budget"),
+        (
+            HOOK + 'events = ["lost", "fail"]',
+            "events 2: 'fail' is not one of approval, idle, finished, lost, failed, budget",
+        ),
         (RULE + 'action = "deny"\ncomand = "rm"', "comand"),
         (RULE + 'action = "allow"', "would allow anyone anything"),
         (RULE + 'action = "allow"\ncommand = []', "command"),
