@@ -1,6 +1,7 @@
 """A call's arguments, laid out for the person who must judge it. No argument is left out, and none is cut."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any, Literal
@@ -28,6 +29,8 @@ _PATCHES = ("diff", "patch", "patchText")
 Sign = Literal[" ", "-", "+", "@"]
 # Consecutive lines that are kept, removed or added, or that head a patch.
 Hunk = tuple[Sign, list[str]]
+_SIGNS: dict[str, Sign] = {" ": " ", "-": "-", "+": "+"}
+_HUNK_START = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 
 
 class Part(Struct, omit_defaults=True):
@@ -79,10 +82,9 @@ def _take_diffs(rest: dict[str, Any], path: str) -> Iterator[Part]:
     if path and (edit := _take_edit(rest, path)):
         yield edit
     for name, value in list(rest.items()):
-        if isinstance(value, str) and name in _WHOLE_FILES and path and value:
-            yield Part(
-                "diff", path, hunks=[("@", [f"{name}: the whole file"]), *_compare("", rest.pop(name))]
-            )
+        if isinstance(value, str) and name in _WHOLE_FILES and path:
+            caption = f"{name}: the whole file" + ("" if value else " becomes empty")
+            yield Part("diff", path, hunks=[("@", [caption]), *_compare("", rest.pop(name))])
         elif isinstance(value, str) and name in _PATCHES and value:
             yield Part("diff", path or name, hunks=_read_patch(rest.pop(name)))
         elif isinstance(value, list) and value and all(map(_edit_names, value)):
@@ -129,13 +131,30 @@ def _compare(old_text: str, new_text: str) -> list[Hunk]:
 
 def _read_patch(patch: str) -> list[Hunk]:
     hunks: list[Hunk] = []
-    for line in _lines(patch):
-        signs: dict[str, Sign] = {" ": " ", "-": "-", "+": "+"}
-        sign = "@" if line.startswith(("--- ", "+++ ")) else signs.get(line[:1], "@")
+    lines = _lines(patch)
+    # The lines that the current hunk has announced and not yet shown. A file's header comes only after those.
+    old = new = 0
+    for number, line in enumerate(lines):
+        sign = _SIGNS.get(line[:1], "@")
+        if counts := _HUNK_START.match(line):
+            old, new = int(counts[1] or 1), int(counts[2] or 1)
+        elif old <= 0 and new <= 0 and _heads_a_file(lines, number):
+            sign = "@"
+        elif sign != "@" or not line:
+            old, new = old - (sign != "+"), new - (sign != "-")
         if not hunks or hunks[-1][0] != sign:
             hunks.append((sign, []))
         hunks[-1][1].append(line if sign == "@" else line[1:])
     return hunks
+
+
+def _heads_a_file(lines: list[str], number: int) -> bool:
+    """A removed line that begins with `-- ` looks the same, but is not one of such a pair before a hunk."""
+    start = number - lines[number].startswith("+++ ")
+    return [line[:3] for line in lines[max(start, 0) : start + 3]] in (
+        ["---", "+++", "@@ "],
+        ["---", "+++", "@@"],
+    )
 
 
 def _shared(old: list[str], new: list[str]) -> int:

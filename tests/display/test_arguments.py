@@ -55,3 +55,17 @@ def test_both_texts_can_be_read_back_from_a_diff(old, new, repeats):
         shown = "\n".join(line for sign, lines in part.hunks if sign != absent for line in lines)
         assert text in (shown, f"{shown}\n")
     assert any(sign != " " for sign, _ in part.hunks) == (old != new)
+
+
+def test_lines_of_a_patch_that_look_like_a_files_header_are_counted_as_lines():
+    header = ["--- a/q.sql", "+++ b/q.sql"]
+    for start in ("@@ -1,2 +0,0 @@", "@@"):
+        [part] = lay_out({"patch": "\n".join([*header, start, "--- one", "--- two"])})
+        assert part.hunks == [("@", [*header, start]), ("-", ["-- one", "-- two"])]
+    [part] = lay_out({"patch": "@@ -1 +1 @@\n--- a\n+++ b\n@@ -5 +5 @@"})
+    assert [sign for sign, _ in part.hunks] == ["@", "-", "+", "@"]
+
+
+def test_writing_nothing_says_that_the_file_becomes_empty():
+    [part] = lay_out({"path": "a.py", "content": ""})
+    assert (part.name, part.hunks) == ("a.py", [("@", ["content: the whole file becomes empty"])])

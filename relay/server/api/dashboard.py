@@ -38,6 +38,10 @@ async def decided_by_rule(request: Request) -> Response:
     return json_response(await _history(request).by_rule(request.instant("since")))
 
 
+async def counts(request: Request) -> Response:
+    return json_response(await request.run_lists.counts(run_query(request)))
+
+
 async def labels(request: Request) -> Response:
     return json_response(await request.run_lists.labels(run_query(request)))
 

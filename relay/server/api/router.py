@@ -57,6 +57,7 @@ ROUTES = (
     Route("/static/(?P<name>.+)", None, dashboard.file),
     Route("/v1/dashboard/feed", "view", dashboard.feed, websocket=True),
     Route("/v1/dashboard/by-rule", "view", dashboard.decided_by_rule),
+    Route("/v1/dashboard/counts", "view", dashboard.counts),
     Route("/v1/dashboard/labels", "view", dashboard.labels),
     Route("/v1/dashboard/spending", "view", dashboard.spending),
     Route("/v1/dashboard/history", "view", dashboard.history),

@@ -177,7 +177,7 @@ def test_the_history_says_who_decided_and_what_the_harness_then_did(daemon, visi
     expect(rows.filter(has_text="git push")).to_contain_text("Denied by localopen a pull requestConfirmed")
 
     button(page, "By grant").click()
-    expect(rows.locator(".then")).to_have_text(["Went ahead without asking"] * 2)
+    expect(rows.locator(".then > span")).to_have_text(["Ran and finished"] * 2)
     button(page, "All").click()
     page.get_by_role("searchbox").fill("PUSH local")
     expect(rows.locator(".call > a")).to_have_text(["shell: git push -f"])

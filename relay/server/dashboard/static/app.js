@@ -9,6 +9,7 @@ import { announce, canNotify, notifies, toggleNotifications } from "./lib/notify
 import { currentRoute } from "./lib/route.js";
 import { findToken, get, recall, remember } from "./lib/session.js";
 import { changed, mayDecide, now, signOut, start, store, subscribe, toast, waiting } from "./lib/store.js";
+import { useKeptScroll } from "./lib/visits.js";
 import { useLayoutEffect, useRef } from "./vendor/hooks.js";
 import { render } from "./vendor/preact.js";
 import { SignIn } from "./views/connect.js";
@@ -16,6 +17,7 @@ import { Fleet } from "./views/fleet.js";
 import { History } from "./views/history.js";
 import { Inbox, OneApproval } from "./views/inbox.js";
 import { Run } from "./views/run.js";
+import { Summary } from "./views/summary.js";
 import { Empty, Icon, IconButton } from "./views/widgets.js";
 
 const VIEWS = new Map([
@@ -24,9 +26,10 @@ const VIEWS = new Map([
   ["fleet", { View: Fleet, tab: "Fleet" }],
   ["runs", { View: Run, tab: "Fleet", noun: "Run" }],
   ["history", { View: History, tab: "History" }],
+  ["summary", { View: Summary, tab: "Summary" }],
 ]);
 const NOWHERE = { View: () => html`<${Empty} icon="search" title="No such page"><p><a href="#/">Back to the inbox</a></p><//>` };
-const TABS = [["Inbox", "#/"], ["Fleet", "#/fleet"], ["History", "#/history"]];
+const TABS = [["Inbox", "#/"], ["Fleet", "#/fleet"], ["History", "#/history"], ["Summary", "#/summary"]];
 // A busy feed is drawn no oftener than this, except just after a click or a key.
 const REST_MS = 250;
 const ATTENTION_MS = 500;
@@ -45,7 +48,7 @@ const KEYS = [
   ["x", "Go to Dismiss"],
   ["c", "Clear answered cards, and group identical ones"],
   ["o", "Open the card's run"],
-  ["1 2 3", "Inbox, fleet, history"],
+  ["1 2 3 4", "Inbox, fleet, history, summary"],
   ["/", "Search"],
   ["?", "These keys"],
 ];
@@ -55,10 +58,8 @@ function App({ route }) {
   const { View, tab } = VIEWS.get(route.view) ?? NOWHERE;
   const place = `${route.view}/${route.subject}`;
   const waits = waiting().length;
-  useLayoutEffect(() => {
-    scrollTo(0, 0);
-    main.current.focus({ preventScroll: true });
-  }, [place]);
+  useKeptScroll(place, tab !== "Inbox");
+  useLayoutEffect(() => main.current.focus({ preventScroll: true }), [place]);
   useDocument("keydown", (event) => {
     const key = shortcut(event);
     if (key === "?") help.current.showModal();

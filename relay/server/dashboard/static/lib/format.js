@@ -1,11 +1,12 @@
 // Numbers and times, in words.
 
 const whole = new Intl.NumberFormat("en-US");
-const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 1 });
+const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
 const dollars = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });
 const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const timeOnly = new Intl.DateTimeFormat("en-US", CLOCK);
 const dateOnly = new Intl.DateTimeFormat("en-US", { month: "short", day: "numeric" });
+const wholeDate = new Intl.DateTimeFormat("en-US", { weekday: "short", month: "short", day: "numeric", year: "numeric" });
 const dateAndYear = new Intl.DateTimeFormat("en-US", { dateStyle: "medium" });
 
 export const count = (number) => whole.format(number);
@@ -20,8 +21,24 @@ export function money(usd) {
   return usd > 0 && usd < 0.005 ? "<$0.01" : dollars.format(usd);
 }
 
-/** An estimate comes from configured prices, and not from the harness. */
-export const cost = ({ usd, usd_estimated }) => (usd_estimated && usd !== null ? "~" : "") + money(usd);
+/** `~` marks an estimate from prices, and `+` a lower bound. */
+export function cost({ usd, usd_estimated, usage_partial, unpriced }) {
+  return usd === null ? money(usd) : `${usd_estimated ? "~" : ""}${money(usd)}${usage_partial || unpriced ? "+" : ""}`;
+}
+
+export const tokenCount = (run) => `${compact(tokens(run))}${run.usage_partial ? "+" : ""}`;
+
+/** A list's totals in the shape of one run's figures. */
+export function figuresOf(totals) {
+  const { usd, estimated_runs, partial_runs, unpriced_runs } = totals;
+  return { ...totals, usd: usd || null, usd_estimated: estimated_runs > 0, usage_partial: partial_runs > 0, unpriced: unpriced_runs > 0 };
+}
+
+export function explainFigures({ estimated_runs, partial_runs, unpriced_runs }) {
+  const missing = [partial_runs && `partial figures for ${plural(partial_runs, "run")}`, unpriced_runs && `no price for ${plural(unpriced_runs, "run")}`];
+  const notes = [estimated_runs && `~ Estimated for ${plural(estimated_runs, "run")}.`, missing.some(Boolean) && `+ At least: ${missing.filter(Boolean).join(", ")}.`];
+  return notes.filter(Boolean).join(" ");
+}
 
 export function duration(length) {
   const total = Math.max(0, Math.floor(length));
@@ -35,6 +52,8 @@ export function clock(instant) {
   const moment = new Date(instant);
   return Number.isNaN(moment.getTime()) ? "" : timeOnly.format(moment);
 }
+
+export const day = (instant) => (clock(instant) ? wholeDate.format(new Date(instant)) : "");
 
 /** With the date, unless that is today. */
 export function moment(instant) {

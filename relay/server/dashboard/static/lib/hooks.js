@@ -2,8 +2,6 @@ import { useEffect, useRef, useState } from "../vendor/hooks.js";
 import { get } from "./session.js";
 import { store } from "./store.js";
 
-const TYPING_MS = 150;
-
 /** Listen on the document, with the handler of the latest render. */
 export function useDocument(type, handler) {
   const latest = useRef();
@@ -25,31 +23,4 @@ export function useFetched(path, occasion) {
     return () => (wanted = false);
   }, [path, occasion, store.snapshots]);
   return state.path === path ? state : {};
-}
-
-/** A list that the daemon gives page by page. A null query asks for nothing. */
-export function usePages(path, query, name) {
-  const asked = JSON.stringify(query);
-  const [state, setState] = useState({ rows: [], pages: 0 });
-  const turn = useRef(0);
-  const load = (cursor) => {
-    const own = (turn.current += 1);
-    const settle = (next) => own === turn.current && setState(next);
-    return get(path, { ...query, cursor }).then(
-      (page) =>
-        settle((before) => ({
-          asked,
-          rows: cursor ? [...before.rows, ...page[name]] : page[name],
-          cursor: page.cursor,
-          pages: cursor ? before.pages + 1 : 1,
-        })),
-      (error) => settle((before) => ({ ...before, error })),
-    );
-  };
-  useEffect(() => {
-    const timer = query && setTimeout(load, state.pages ? TYPING_MS : 0);
-    return () => clearTimeout(timer);
-  }, [asked, store.snapshots]);
-  const current = state.asked === asked;
-  return { ...state, current, reload: () => load(), more: current && state.cursor ? () => load(state.cursor) : null };
 }

@@ -1,9 +1,16 @@
-// Every view has a URL, in the fragment: #/fleet?state=lost, #/runs/ID, #/approvals/57.
+// Every view has a URL, in the fragment: #/fleet?state=lost, #/runs/ID?at=120, #/approvals/57.
 
 import { changed } from "./store.js";
 
-export const runLink = (id) => `#/runs/${id}`;
 export const approvalLink = (number) => `#/approvals/${number}`;
+
+export function link(path, values = {}) {
+  const query = new URLSearchParams(Object.entries(values).filter(([, value]) => value));
+  return `#/${path}${query.size ? `?${query}` : ""}`;
+}
+
+/** With `at`, the link leads to that record's row. */
+export const runLink = (id, at) => link(`runs/${id}`, { at });
 
 export function currentRoute() {
   const [, path, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
@@ -12,13 +19,15 @@ export function currentRoute() {
   return { view: view || "inbox", subject: subject.replace(/%3A/gi, ":"), query: new URLSearchParams(query) };
 }
 
-/** Change the view's filters, without a step in the browser's history. */
+/** Change the view's filters. Each change is a step for Back, and so is all that is typed into one search. */
 export function setQuery(values) {
-  const { view, query } = currentRoute();
+  const { view, subject, query } = currentRoute();
   for (const [name, value] of Object.entries(values)) {
     query.delete(name);
     [value].flat().filter(Boolean).forEach((one) => query.append(name, one));
   }
-  history.replaceState(null, "", `#/${view}${query.size ? `?${query}` : ""}`);
+  const [url, typing] = [`#/${view}${subject && `/${subject}`}${query.size ? `?${query}` : ""}`, "search" in values];
+  if (typing && history.state?.typing) history.replaceState(history.state, "", url);
+  else if (url !== location.hash) history.pushState({ typing }, "", url);
   changed();
 }

@@ -54,6 +54,8 @@ export const idleRuns = () =>
 /** Everything that waits for a person. */
 export const waiting = () => [...pending(), ...idleRuns()];
 export const keyOf = (item) => item.approval ?? `${item.run} ${item.at}`;
+/** Changes whenever a list of runs may have. No record says that a run is lost, or that prices were reloaded. */
+export const runsOccasion = () => [store.head, [...store.runs.values()].filter((run) => run.state === "lost").length, Math.floor(now() / 60)].join();
 export const changed = () => listeners.forEach((listener) => listener());
 
 export function subscribe(listener) {

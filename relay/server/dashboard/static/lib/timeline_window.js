@@ -24,8 +24,21 @@ export class TimelineWindow {
     this.onChange = onChange;
   }
 
+  holds(seq) {
+    return (!this.hasEarlier || this.items[0]?.seq <= seq) && seq <= this.reached;
+  }
+
   newest() {
-    return this.#step(() => this.#jump());
+    return this.#leap(() => this.#jump());
+  }
+
+  around(seq) {
+    return this.#leap(async () => {
+      const before = await this.#fetch({ before: seq });
+      const { items, reached, more } = await this.#fetch({ after: before.reached });
+      Object.assign(this, { items: joinDeltas([...before.items, ...items]), reached, hasLater: more });
+      Object.assign(this, { hasEarlier: before.more, trimmed: before.trimmed });
+    });
   }
 
   earlier() {
@@ -65,17 +78,18 @@ export class TimelineWindow {
     return page;
   }
 
-  async #step(work) {
-    if (this.busy) return;
-    this.busy = true;
-    try {
-      await work();
-      this.error = null;
-    } catch (error) {
-      this.error = error;
-    }
-    this.busy = false;
-    this.onChange();
+  /** Unlike a step, which the next scroll would ask for again, it is never dropped. */
+  async #leap(work) {
+    while (this.busy) await this.busy;
+    return this.#step(work);
+  }
+
+  #step(work) {
+    const finish = (error = null) => {
+      Object.assign(this, { error, busy: false });
+      this.onChange();
+    };
+    return (this.busy ||= work().then(() => finish(), finish));
   }
 }
 
@@ -96,30 +110,5 @@ function joinDeltas(items) {
 function continues(before, item) {
   const alike = before.entry.role === "delta" && item.entry.role === "delta" && before.entry.key === item.entry.key;
   const length = (before.entry.detail?.length ?? 0) + (item.entry.detail?.length ?? 0);
-  return alike && before.type === item.type && before.stream === item.stream && length <= JOINED_CHARS_MAX;
-}
-
-/** Rows `{item, end}`: a call with its result, and a stage with its end if nothing happened in between. */
-export function pair(items) {
-  const rows = [];
-  const calls = new Map();
-  let latest = null;
-  for (const item of items) {
-    const { role, key, opens, minor } = item.entry;
-    const endsStage = (role === "stage" || role === "verdict") && !opens && !latest?.end && latest?.item.entry.opens;
-    const begun = role === "result" ? calls.get(key) : endsStage && latest.item.entry.key === key && latest;
-    // An ACP agent states a call anew once it knows the input.
-    const restated = role === "call" && item.type === "session/update" && calls.get(key);
-    if (restated) {
-      restated.item = { ...item, seq: restated.item.seq, at: restated.item.at };
-    } else if (begun) {
-      begun.end = item;
-      if (role === "result") calls.delete(key);
-    } else {
-      rows.push({ item });
-      if (role === "call" && key) calls.set(key, rows.at(-1));
-      if (!minor) latest = rows.at(-1);
-    }
-  }
-  return rows;
+  return alike && before.type === item.type && before.stream === item.stream && before.entry.task === item.entry.task && length <= JOINED_CHARS_MAX;
 }

@@ -1,16 +1,15 @@
 // Past requests: who answered, how, and what the harness then did.
 
 import { duration, moment, seconds } from "../lib/format.js";
-import { usePages } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
+import { useLive } from "../lib/live_list.js";
 import { memo } from "../lib/memo.js";
 import { decisionOf, sequelOf } from "../lib/outcome.js";
-import { approvalLink, setQuery } from "../lib/route.js";
+import { approvalLink, runLink, setQuery } from "../lib/route.js";
 import { store } from "../lib/store.js";
-import { useEffect, useRef } from "../vendor/hooks.js";
-import { Choice, Empty, Icon, Labels, RunLink, Search } from "./widgets.js";
+import { useRef } from "../vendor/hooks.js";
+import { Choice, Empty, Labels, Paused, Picked, RunTitle, Search, otherLabels } from "./widgets.js";
 
-const REFRESH_MS = 1000;
 const SHOWN = [
   ["", "All"],
   ["allowed", "Allowed"],
@@ -19,46 +18,46 @@ const SHOWN = [
   ["grant", "By grant"],
   ["unanswered", "Unanswered"],
 ];
+const RESULTS = { finished: ["", "Ran and finished"], failed: ["bad", "Ran and failed"], running: ["accent", "Running"] };
 
 export function History({ query }) {
-  const [show, search, run] = ["show", "search", "run"].map((name) => query.get(name) ?? "");
-  const list = usePages("v1/dashboard/history", { show, search, run }, "approvals");
-  const loaded = useRef({ seq: store.approvalsSeq, at: performance.now() });
-  useEffect(() => {
-    // Someone who has paged back or is searching reads the past, and keeps their place.
-    const due = loaded.current.seq !== store.approvalsSeq && performance.now() - loaded.current.at > REFRESH_MS;
-    if (!due || !list.current || list.pages > 1 || search || scrollY > innerHeight / 2) return;
-    loaded.current = { seq: store.approvalsSeq, at: Infinity };
-    list.reload().then(() => (loaded.current.at = performance.now()));
-  });
+  const [show, search, run, since] = ["show", "search", "run", "since"].map((name) => query.get(name) ?? "");
+  // A result comes with a record of its run, and changes no approval.
+  const awaited = useRef([]);
+  const occasion = [store.approvalsSeq, ...awaited.current.map((id) => store.runs.get(id)?.seq)].join();
+  const list = useLive("v1/dashboard/history", { show, search: search.trim(), run, since }, { name: "approvals", occasion, pauses: true });
+  awaited.current = list.rows.filter(mayYetEnd).map((approval) => approval.run);
   const rows = memo(() => list.rows.map((approval) => html`<${Row} key=${approval.approval} approval=${approval} />`), [list.rows]);
 
   return html`<div class="heading"><h1>History</h1><p>Newest request first</p></div>
     <div class="filters">
       <${Search} label="Search commands, runs and names" value=${search} onChange=${(search) => setQuery({ search })} />
       <${Choice} label="Show" options=${SHOWN} value=${show} onChange=${(show) => setQuery({ show })} />
-      ${run &&
-      html`<button class="button picked" aria-label="Show every run" onClick=${() => setQuery({ run: "" })}>
-        <span>run ${run}</span><${Icon} name="cross" />
-      </button>`}
+      ${run && html`<${Picked} words="run ${run}" onRemove=${() => setQuery({ run: "" })} />`}
+      ${since && html`<${Picked} words="since ${moment(since)}" onRemove=${() => setQuery({ since: "" })} />`}
     </div>
-    ${list.error && html`<p class="bad" role="alert">The history cannot be read: ${list.error.message}</p>`}
+    ${list.error && html`<p class="bad problem" role="alert">The history cannot be read: ${list.error.message}</p>`}
     ${list.rows.length > 0 &&
-    html`<div class="table history panel" role="table" aria-label="Decisions">
+    html`<div class="table history panel" role="table" aria-label="Decisions" aria-busy=${!list.current}>
       <div role="row" class="head">
         ${["When", "Call", "Decision", "Then"].map((name) => html`<div role="columnheader">${name}</div>`)}
       </div>
       ${rows}
     </div>`}
-    ${!list.rows.length && list.current && !list.more &&
-    html`<${Empty} icon="clock" title=${query.size ? "No decision matches" : "No decisions yet"}>
+    ${!list.rows.length && list.current &&
+    html`<${Empty} icon="clock" title=${list.more ? "No recent decision matches" : query.size ? "No decision matches" : "No decisions yet"}>
       <p>Every answer is kept here, with the calls that an earlier, wider approval let through.</p>
     <//>`}
-    ${list.more && html`<button class="button more" onClick=${list.more}>Look further back</button>`}`;
+    ${list.more && html`<button class="button more" onClick=${list.more}>Look further back</button>`}
+    ${list.paused && html`<${Paused} />`}`;
 }
+
+const mayYetEnd = ({ allow, result, run }) => allow !== false && (result ?? "running") === "running" && store.runs.has(run);
 
 function Row({ approval }) {
   const [{ verdict, tone, by }, sequel] = [decisionOf(approval), sequelOf(approval)];
+  // Where the harness did not do as it was told, that matters more than how the call ended.
+  const [thenTone, then] = (sequel.tone !== "bad" && RESULTS[approval.result]) || [sequel.tone ?? "muted", sequel.text];
   const at = approval.decision?.at ?? approval.closed_at ?? approval.at;
   const waited = seconds(at) - seconds(approval.at);
   return html`<div role="row">
@@ -68,12 +67,15 @@ function Row({ approval }) {
     </div>
     <div role="cell" class="call">
       <a class="code" href=${approvalLink(approval.approval)}>${approval.summary || "a call that the harness did not name"}</a>
-      <span class="origin"><${RunLink} id=${approval.run} /><${Labels} labels=${approval.labels} /></span>
+      <span class="origin"><${RunTitle} run=${approval} /><${Labels} labels=${otherLabels(approval)} /></span>
     </div>
     <div role="cell" class="decision">
       <span><span class="pill ${tone}">${verdict}</span>${" "}${by}</span>
       ${approval.decision?.note && html`<q class="muted">${approval.decision.note}</q>`}
     </div>
-    <div role="cell" class="then ${sequel.tone ?? "muted"}">${sequel.text}</div>
+    <div role="cell" class="then">
+      <span class=${thenTone}>${then}</span>
+      <a href=${runLink(approval.run, approval.approval)}>Show in the run</a>
+    </div>
   </div>`;
 }

@@ -5,16 +5,19 @@ import { html, visible } from "../lib/html.js";
 import { memo } from "../lib/memo.js";
 import { runLink } from "../lib/route.js";
 import { store } from "../lib/store.js";
+import { runTitle } from "./widgets.js";
 
 const SQUARES_MAX = 1000;
 
-export function totals(runs) {
+function totals(runs) {
   const sum = { running: 0, waiting: 0, lost: 0, ended: 0, tokens: 0, usd: null };
   for (const run of runs) {
     sum[run.state] += 1;
     sum.tokens += tokens(run);
     if (run.usd !== null) sum.usd += run.usd;
     sum.usd_estimated ||= run.usd_estimated;
+    sum.usage_partial ||= run.usage_partial;
+    sum.unpriced ||= run.usd === null && tokens(run) > 0;
   }
   return sum;
 }
@@ -43,7 +46,7 @@ export function Overview() {
   // The squares are a picture. For keyboards and screen readers, the fleet's table has the same.
   const describe = ({ target }) => {
     const run = store.runs.get(target.dataset.run);
-    if (run) target.title = visible(`${run.run}: ${run.state}\n${run.doing}`);
+    if (run) target.title = visible(`${runTitle(run)}\n${run.state}: ${run.doing}`);
   };
   return html`<aside aria-labelledby="overview">
     <div class="heading"><h2 id="overview">Fleet</h2><p class="end"><a href="#/fleet">All runs</a></p></div>

@@ -1,40 +1,51 @@
 // One run: its timeline, its totals, what it waits for, and the ways to stop it.
 
 import { send } from "../lib/control.js";
-import { capital, compact, cost, count, moment, plural, tokens } from "../lib/format.js";
+import { capital, compact, cost, count, moment, plural, tokenCount, tokens } from "../lib/format.js";
+import { useFetched } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { download } from "../lib/records.js";
 import { mayDecide, store, toast } from "../lib/store.js";
-import { TimelineWindow, pair } from "../lib/timeline_window.js";
+import { rowsOf } from "../lib/timeline_rows.js";
+import { TimelineWindow } from "../lib/timeline_window.js";
 import { useEffect, useMemo, useReducer, useRef, useState } from "../vendor/hooks.js";
 import { Board } from "./board.js";
 import { MessageBox } from "./message.js";
 import { Stat } from "./overview.js";
 import { Sent } from "./sent.js";
-import { Timeline, toneOf } from "./timeline.js";
-import { BudgetFlag, Empty, Icon, Labels, Since, State, budgetWords } from "./widgets.js";
+import { Timeline, openingPlace } from "./timeline.js";
+import { toneOf } from "./timeline_row.js";
+import { BudgetFlag, Empty, Icon, Labels, Needs, Since, State, budgetWords, runName, runTitle } from "./widgets.js";
 
 const RUN_ID = /^[A-Za-z0-9._:-]{1,128}$/;
 
-export function Run({ subject: id }) {
+export function Run({ subject: id, query }) {
   const [, redraw] = useReducer((draws) => draws + 1, 0);
   const loaded = useMemo(() => new TimelineWindow(id, redraw), [id]);
   const [valid, live] = [RUN_ID.test(id), store.runs.get(id)];
-  useEffect(() => void (valid && !loaded.run && loaded.newest()), [store.snapshots, Boolean(live)]);
-  const rows = useMemo(() => pair(loaded.items), [loaded.items]);
+  // The feed has only what is live, and the timeline's copy is as old as its last page.
+  const { found } = useFetched(valid && !live ? `v1/runs/${id}` : null);
+  useEffect(() => {
+    const place = openingPlace(query);
+    if (valid && !loaded.run && !loaded.busy) place ? loaded.around(place.seq) : loaded.newest();
+  }, [store.snapshots, Boolean(live)]);
+  const rows = useMemo(() => rowsOf(loaded.items), [loaded.items]);
+  if (live && loaded.run) loaded.run = live;
   if (!loaded.run) {
     const missing = !valid || loaded.error?.status === 404;
     return (missing || loaded.error) && html`<${Empty} icon="search" title=${missing ? "No such run" : capital(loaded.error.message)}>
       <p>It may not have started yet, or be older than what the journal keeps. <a href="#/fleet">All runs</a></p>
     <//>`;
   }
-  const run = live ?? loaded.run;
+  // Each copy may be the stale one, so the one that has heard most counts.
+  const run = live ?? (found?.events >= loaded.run.events ? found : loaded.run);
+  const name = runName(run);
   const own = new Map([...store.approvals].filter(([, approval]) => approval.run === id));
   return html`<div class="run-view">
     <header>
-      <div class="title"><h1>${id}</h1><${State} run=${run} /><${BudgetFlag} budget=${run.budget} /></div>
+      <div class="title"><h1>${name || run.goal}</h1><${State} run=${run} /><${Needs} run=${run} /><${BudgetFlag} budget=${run.budget} /></div>
       <div class="controls"><${Download} run=${run} />${mayDecide() && html`<${Stop} run=${run} />`}</div>
-      ${run.goal && html`<p class="goal">${run.goal}</p>`}
+      ${name && run.goal && html`<p class="goal">${run.goal}</p>`}
       <${Labels} labels=${run.labels} />
     </header>
     <aside aria-label="About this run">
@@ -43,7 +54,7 @@ export function Run({ subject: id }) {
       <${Facts} run=${run} />
       <${Tasks} rows=${rows} />
     </aside>
-    <${Timeline} loaded=${loaded} rows=${rows} seq=${live?.seq ?? 0} ended=${run.state === "ended"} />
+    <${Timeline} loaded=${loaded} rows=${rows} run=${run} query=${query} />
   </div>`;
 }
 
@@ -55,14 +66,17 @@ function Facts({ run }) {
     ["Tokens", tokens(run) > 0 && `${count(run.input_tokens)} in, ${count(run.output_tokens)} out`],
     ["Cache", run.cache_read_tokens > 0 && `${count(run.cache_read_tokens)} read, ${count(run.cache_write_tokens)} written`],
     ["Rejected", run.rejected > 0 && plural(run.rejected, "line")],
+    ["Model", run.model],
+    ["Figures", [run.usd_estimated && "The cost is estimated from prices.", run.usage_partial && "Not all usage is known, so these are lower bounds."].filter(Boolean).join(" ")],
     ["Started", moment(run.started_at)],
+    ["Id", runName(run) !== run.run && run.run],
     ["Publisher", `${run.owner} (${run.dialect})`],
     ["Decisions", html`<a href="#/history?run=${run.run}">In the history</a>`],
   ];
   return html`<div class="overview panel">
     <dl class="stats">
       <${Stat} name="Events" value=${compact(run.events)} />
-      <${Stat} name="Tokens" value=${tokens(run) ? compact(tokens(run)) : "–"} />
+      <${Stat} name="Tokens" value=${tokens(run) ? tokenCount(run) : "–"} />
       <${Stat} name="Cost" value=${cost(run)} />
     </dl>
     <dl class="facts">
@@ -74,9 +88,9 @@ function Facts({ run }) {
 /** The tasks in the loaded events, each with how its stages last came out. */
 function Tasks({ rows }) {
   const tasks = new Map();
-  for (const { item, end = item } of rows) {
+  for (const end of rows.map(({ items }) => items.at(-1))) {
     const { role, task, key, opens } = end.entry;
-    if (!task || !key) continue;
+    if (!task || !key || end.call || (role !== "task" && key === task)) continue;
     if (!tasks.has(task)) tasks.set(task, { title: task, tone: "plain", stages: new Map() });
     const known = tasks.get(task);
     if (role !== "task") known.stages.set(key.replace(task, "").trim(), end.entry);
@@ -105,7 +119,11 @@ function Download({ run }) {
     setBusy(true);
     try {
       const missing = run.events - (await download(run.run));
-      if (missing > 0) toast(`the file lacks ${plural(missing, "event")}: removed by retention, or damaged`);
+      const lacks = [
+        missing > 0 && `${plural(missing, "event")}: removed by retention, or damaged`,
+        run.rejected > 0 && `${plural(run.rejected, "rejected line")}, which the timeline shows`,
+      ];
+      if (lacks.some(Boolean)) toast(`the file lacks ${lacks.filter(Boolean).join("; and ")}`);
     } catch (error) {
       toast(`nothing was saved: ${error.message}`);
     }
@@ -137,7 +155,7 @@ function Stop({ run }) {
     <button class="button deny" onClick=${() => open("cancel")}>Cancel…</button>
     <dialog ref=${dialog} class="panel" aria-labelledby="stopping">
       <form onSubmit=${confirm}>
-        <h2 id="stopping">${capital(op)} ${run.run}?</h2>
+        <h2 id="stopping">${capital(op)} ${runTitle(run)}?</h2>
         <p>${words[op][1]}</p>
         <input ref=${reason} hidden=${op === "end"} aria-label="Reason" placeholder="Reason, for the agent and the record" maxlength="10000" />
         <div class="controls">

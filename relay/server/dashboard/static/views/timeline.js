@@ -1,87 +1,142 @@
 // A run's timeline. It follows the newest events until the reader scrolls away, and then keeps their place.
 
-import { clock, duration, moment, seconds } from "../lib/format.js";
+import { day, moment, plural } from "../lib/format.js";
 import { html } from "../lib/html.js";
+import { useLive } from "../lib/live_list.js";
 import { memo } from "../lib/memo.js";
-import { rawRecords } from "../lib/records.js";
-import { approvalLink } from "../lib/route.js";
+import { link, setQuery } from "../lib/route.js";
 import { store } from "../lib/store.js";
+import { rowAt } from "../lib/timeline_rows.js";
 import { ITEMS_MAX } from "../lib/timeline_window.js";
+import { visit } from "../lib/visits.js";
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/hooks.js";
-import { Parts } from "./parts.js";
-import { Icon, IconButton } from "./widgets.js";
+import { Row } from "./timeline_row.js";
+import { Icon, Search } from "./widgets.js";
 
 const EDGE_PIXELS = 300;
 const END_PIXELS = 24;
 const RETRY_MS = 2000;
-const ICONS = { prompt: "flag", said: "said", delta: "said", call: "tool", result: "tool", approval: "ask", verdict: "shield", task: "flag" };
-
-export const toneOf = ({ ok }) => ({ true: "good", false: "bad" })[ok] ?? "plain";
+// A row that a link leads to stands this far down, so that what led to it can be seen too.
+const LINKED_PIXELS = 120;
 
 const belowView = (box) => box.scrollHeight - box.scrollTop - box.clientHeight;
 
-export function Timeline({ loaded, rows, seq, ended }) {
+/** The first rows in view, each with its distance from the top. */
+function rowsInView(box) {
+  const rows = [...(box?.querySelectorAll("[data-row]") ?? [])].filter((row) => row.offsetTop + row.offsetHeight > box.scrollTop);
+  return rows.slice(0, 8).map((row) => [row, row.offsetTop - box.scrollTop]);
+}
+
+/** Where a timeline opens: where the reader left it, or at the row that the URL names, or else at its end. */
+export function openingPlace(query) {
+  const at = query.get("at");
+  return visit().place !== undefined ? visit().place : /^[1-9]\d{0,14}$/.test(at) ? { seq: Number(at), offset: LINKED_PIXELS } : null;
+}
+
+export function Timeline({ loaded, rows, run, query }) {
   const box = useRef();
-  const [following, setFollowing] = useState(true);
+  // `goal` is the place that the view is on its way to, and `top` is where it was last seen.
+  const view = useRef({ visit: visit(), goal: openingPlace(query), top: 0, snapshots: store.snapshots, askedAt: 0 }).current;
+  const [following, setFollowing] = useState(!view.goal);
   const [everything, setEverything] = useState(false);
-  const asked = useRef({ snapshots: store.snapshots, at: 0 });
+  const [at, search] = [Number(query.get("at")), query.get("search") ?? ""];
+  const target = useMemo(() => at && loaded.holds(at) && rowAt(rows, at)?.key, [rows, at]);
 
-  const inputs = [rows, everything, ended];
+  const busy = run.state !== "ended" && !run.idle;
+  const waiting = [...store.approvals.values()].filter((approval) => approval.run === run.run && approval.state === "pending");
+  const inputs = [rows, everything, target, busy, waiting.map(({ approval }) => approval).join(), run.messages];
   const drawn = memo(() => {
-    const shown = rows.filter(({ item }) => everything || !item.entry.minor);
-    return shown.map(({ item, end }) => html`<${Row} key=${item.seq} run=${loaded.id} item=${item} end=${end} ended=${ended} />`);
+    const shows = ({ key, items }) => everything || key === target || !items[0].entry.minor;
+    // A call that had no result before the latest prompt is not going to get one.
+    const prompted = rows.findLast(({ items: [{ entry, own }] }) => entry.role === "prompt" && !entry.task && !own);
+    const context = { run, target, shows, busyAfter: busy ? (prompted?.key ?? 0) : Infinity };
+    const shown = rows.filter(shows);
+    const dates = shown.map(({ items }) => new Date(items[0].at).toDateString());
+    return shown.flatMap((row, index) => {
+      const date = dates[index] !== dates[index - 1] && day(row.items[0].at);
+      const heading = date ? [html`<li key="day ${index && row.key}" class="day" role="presentation">${date}</li>`] : [];
+      return [...heading, html`<${Row} key=${row.key} row=${row} context=${context} />`];
+    });
   }, inputs);
 
+  const scrollTo = (top) => {
+    box.current.scrollTop = top;
+    view.top = box.current.scrollTop;
+  };
   // Several rows, since one may be merged into an earlier one that has just been loaded.
-  const anchors = useMemo(() => {
-    const inView = [...(box.current?.querySelectorAll("li") ?? [])].filter((row) => row.offsetTop + row.offsetHeight > box.current.scrollTop);
-    return inView.slice(0, 8).map((row) => [row, row.offsetTop - box.current.scrollTop]);
-  }, inputs);
+  const anchors = useMemo(() => rowsInView(box.current), inputs);
   useLayoutEffect(() => {
     const [row, offset] = anchors.find(([row]) => row.isConnected) ?? [];
-    if (following) box.current.scrollTop = box.current.scrollHeight;
-    else if (row) box.current.scrollTop = row.offsetTop - offset;
+    if (following) scrollTo(box.current.scrollHeight);
+    else if (row) scrollTo(row.offsetTop - offset);
   }, inputs);
 
+  const toNewest = () => {
+    view.goal = visit().place = null;
+    setFollowing(true);
+    if (loaded.hasLater || loaded.busy) loaded.newest();
+    scrollTo(box.current.scrollHeight);
+  };
+  useLayoutEffect(() => {
+    if (view.visit !== visit()) {
+      // Typing a search is a step in the browser's history too, and leaves the view where it is.
+      if (history.state.typing && visit().place === undefined) visit().place = view.visit.place;
+      else if (!(view.goal = openingPlace(query))) toNewest();
+      view.visit = visit();
+      if (view.goal) setFollowing(false);
+      if (view.goal && !loaded.holds(view.goal.seq)) loaded.around(view.goal.seq);
+    }
+    if (!view.goal || loaded.busy) return;
+    const row = box.current.querySelector(`[data-row="${rowAt(rows, view.goal.seq)?.key}"]`);
+    scrollTo(row ? row.offsetTop - view.goal.offset : box.current.scrollHeight);
+    if (view.goal.seq === at && view.goal.offset === LINKED_PIXELS) box.current.scrollIntoView({ block: "nearest" });
+    view.goal = null;
+  });
+
   const load = () => {
-    const view = box.current;
-    if (loaded.busy || !store.live || (loaded.error && performance.now() - asked.current.at < RETRY_MS)) return;
-    const behind = seq > loaded.reached || asked.current.snapshots !== store.snapshots;
+    const { scrollHeight, clientHeight, scrollTop } = box.current;
+    if (loaded.busy || view.goal || !store.live || (loaded.error && performance.now() - view.askedAt < RETRY_MS)) return;
+    const behind = (run.seq ?? 0) > loaded.reached || view.snapshots !== store.snapshots;
     // Where even a full window does not fill the view, sliding it would never end.
-    const scrolls = view.scrollHeight > view.clientHeight + 2 * EDGE_PIXELS;
-    asked.current.at = performance.now();
-    if (loaded.hasLater ? scrolls && belowView(view) < EDGE_PIXELS : behind) {
-      asked.current.snapshots = store.snapshots;
+    const scrolls = scrollHeight > clientHeight + 2 * EDGE_PIXELS;
+    view.askedAt = performance.now();
+    if (loaded.hasLater ? scrolls && belowView(box.current) < EDGE_PIXELS : behind) {
+      view.snapshots = store.snapshots;
       loaded.later({ slide: following || loaded.hasLater, skip: following });
-    } else if (loaded.hasEarlier && view.scrollTop < EDGE_PIXELS && (scrolls || loaded.items.length < ITEMS_MAX / 2)) {
+    } else if (loaded.hasEarlier && scrollTop < EDGE_PIXELS && (scrolls || loaded.items.length < ITEMS_MAX / 2)) {
       loaded.earlier();
     }
   };
   useEffect(load);
 
+  // Only the reader's own scrolling starts or stops the following, and never the page's.
   const onScroll = () => {
-    setFollowing(!loaded.hasLater && belowView(box.current) < END_PIXELS);
+    const { scrollTop } = box.current;
+    if (scrollTop !== view.top && view.visit === visit()) {
+      const follows = belowView(box.current) < END_PIXELS ? !loaded.hasLater : following && scrollTop > view.top;
+      const [row, offset] = (!follows && rowsInView(box.current)[0]) || [];
+      visit().place = row ? { seq: Number(row.dataset.row), offset } : null;
+      setFollowing(follows);
+    }
+    view.top = scrollTop;
     load();
-  };
-  const toNewest = () => {
-    setFollowing(true);
-    if (loaded.hasLater) loaded.newest();
-    box.current.scrollTop = box.current.scrollHeight;
   };
 
   return html`<section class="timeline panel" aria-labelledby="timeline">
     <header>
       <h2 id="timeline">Timeline</h2>
-      ${loaded.error && html`<span class="bad" role="alert">${loaded.error.message}</span>`}
+      <${Search} label="Search this run" value=${search} onChange=${(search) => setQuery({ search })} />
       <label><input type="checkbox" checked=${everything} onChange=${() => setEverything(!everything)} />Every event</label>
     </header>
+    ${loaded.error && html`<p class="bad problem" role="alert">${loaded.error.message}</p>`}
+    ${/[^\s"“”]/.test(search) && html`<${Matches} run=${run} search=${search} at=${at} />`}
     <div class="scroller" ref=${box} tabindex="0" role="group" aria-label="Events, oldest first" onScroll=${onScroll}>
       <p class="edge">
         ${loaded.hasEarlier
           ? html`<button class="button" onClick=${() => (setFollowing(false), loaded.earlier())}>Load earlier events</button>`
           : loaded.trimmed
             ? "Anything earlier was removed by retention"
-            : `The run began at ${moment(loaded.run.started_at)}`}
+            : `The run began at ${moment(run.started_at)}`}
       </p>
       <ol>${drawn}</ol>
       ${loaded.hasLater && html`<p class="edge"><button class="button" onClick=${() => loaded.later({ slide: true })}>Load later events</button></p>`}
@@ -90,63 +145,18 @@ export function Timeline({ loaded, rows, seq, ended }) {
   </section>`;
 }
 
-function Row({ run, item, end, ended }) {
-  const [raw, setRaw] = useState(null);
-  const unfinished = !end && !ended;
-  return memo(() => {
-    const { role } = (end?.entry.role === "verdict" ? end : item).entry;
-    const toggleRaw = () => (raw === null ? rawRecords(run, end ? [item, end] : [item]).then(setRaw, (error) => setRaw(error.message)) : setRaw(null));
-    return html`<li class="${role} is-${toneOf((end ?? item).entry)}">
-      <time datetime=${item.at} title=${moment(item.at)}>${clock(item.at)}</time>
-      <span class="marker">${ICONS[role] ? html`<${Icon} name=${ICONS[role]} />` : html`<i class="dot"></i>`}</span>
-      <div class="body">
-        ${body(role, item, end, unfinished)}
-        ${(item.shortened || end?.shortened) && html`<p class="muted">Shortened here. The raw JSON has all of it.</p>`}
-        ${raw !== null && html`<pre class="code output raw">${raw || "This record is no longer in the journal."}</pre>`}
-      </div>
-      <${IconButton} icon="braces" label="Raw JSON" aria-expanded=${raw !== null} onClick=${toggleRaw} />
-    </li>`;
-  }, [item, end, raw, unfinished]);
-}
-
-function body(role, item, end, unfinished) {
-  const last = end ?? item;
-  const { detail, ok } = last.entry;
-  const took = end && seconds(end.at) - seconds(item.at) >= 1 && html`${" "}<span class="muted">${duration(seconds(end.at) - seconds(item.at))}</span>`;
-  // A summary often holds the detail already.
-  const more = detail && !last.summary.includes(detail) && detail;
-  switch (role) {
-    case "said":
-    case "delta":
-      return html`<p class="voice">The model's own account</p><p class="prose">${detail ?? (role === "said" && item.summary)}</p>`;
-    case "prompt":
-      return html`<p class="line">${detail && item.summary.includes(detail.slice(0, 40)) ? detail : [item.summary, detail && `\n${detail}`]}</p>`;
-    case "call":
-    case "result":
-      return html`<${Call} item=${item} end=${end} took=${took} running=${role === "call" && unfinished} />`;
-    case "verdict":
-      return html`<p class="voice">Checked by the harness${ok !== undefined && `: ${ok ? "passed" : "failed"}`}</p>
-        <p class="line">${last.summary}${took}</p>
-        ${more && html`<pre class="code output">${more}</pre>`}`;
-    case "approval":
-      return html`<p class="line">${item.approval ? html`<a href=${approvalLink(item.approval)}>${item.summary}</a>` : item.summary}</p>
-        ${more && html`<p class="prose muted">${more}</p>`}`;
-    default:
-      return html`<p class="line">${last.summary}${took}</p>${more && html`<pre class="code output">${more}</pre>`}`;
-  }
-}
-
-function Call({ item, end, took, running }) {
-  const [open, setOpen] = useState(false);
-  const { detail, ok } = (end ?? item).entry;
-  const line = html`<span class="code">${item.summary}</span>
-    ${ok === false && html`${" "}<span class="pill bad">failed</span>`}
-    ${running && html`${" "}<span class="pill accent">no result yet</span>`}
-    ${took}${end && !end.summary.endsWith(item.summary) && html`<span class="answer muted">${end.summary}</span>`}`;
-  if (!item.parts && !detail && !item.entry.detail) return html`<p class="line">${line}</p>`;
-  return html`<details onToggle=${({ target }) => setOpen(target.open)}>
-    <summary class="line">${line}</summary>
-    ${open && (item.parts ? html`<${Parts} parts=${item.parts} />` : end && item.entry.detail && html`<pre class="code output">${item.entry.detail}</pre>`)}
-    ${open && detail && html`<pre class="code output">${detail}</pre>`}
-  </details>`;
+/** What a search finds in the whole run, and not only in the rows that are loaded. */
+function Matches({ run, search, at }) {
+  const found = useLive(`v1/dashboard/runs/${run.run}/matches`, { search }, { name: "matches", occasion: run.last_at });
+  const tally = found.rows.length ? `${found.more ? "The first " : ""}${plural(found.rows.length, "row")}` : "Nothing in this run matches";
+  return html`<nav class="matches" aria-label="Matches">
+    <p class=${found.error ? "bad" : "muted"} role="status">${found.error ? found.error.message : found.current ? tally : "Searching…"}</p>
+    ${found.rows.map(
+      ({ seq, at: when, summary, excerpt }) =>
+        html`<a key=${seq} href=${link(`runs/${run.run}`, { search, at: seq })} aria-current=${seq === at ? "location" : null}>
+          <time datetime=${when}>${moment(when)}</time><span>${excerpt ?? summary}</span>
+        </a>`,
+    )}
+    ${found.more && html`<button class="button more" onClick=${found.more}>Look further on</button>`}
+  </nav>`;
 }

@@ -1,6 +1,6 @@
 // Small pieces that several views share.
 
-import { compact, duration, money, seconds } from "../lib/format.js";
+import { compact, count, duration, money, seconds } from "../lib/format.js";
 import { html, visible } from "../lib/html.js";
 import { runLink } from "../lib/route.js";
 import { now } from "../lib/store.js";
@@ -21,6 +21,8 @@ const ICONS = {
   tool: "m5 7 5 5-5 5M13 17h6",
   said: "M4 5h16v11H10l-4 4v-4H4z",
   shield: "M12 3 4 6v6c0 5 4 8 8 9 4-1 8-4 8-9V6z",
+  person: "M16 8a4 4 0 1 1-8 0 4 4 0 0 1 8 0M4 21c1-7 15-7 16 0",
+  up: "M12 19V5M6 11l6-6 6 6",
   flag: "M6 21V4h12l-3 4 3 4H6",
   ask: "M9 9a3 3 0 1 1 4.5 2.6C12.5 12.2 12 13 12 14M12 18h.01",
   braces: "M9 4C5 4 9 12 4 12c5 0 1 8 5 8M15 4c4 0 0 8 5 8-5 0-1 8-5 8",
@@ -33,6 +35,30 @@ export const IconButton = ({ icon, label, ...rest }) =>
   html`<button class="icon-button" aria-label=${label} title=${label} ...${rest}><${Icon} name=${icon} /></button>`;
 
 export const RunLink = ({ id }) => html`<a class="run-link" href=${runLink(id)} title=${id}>${id}</a>`;
+
+// A UUID and its like, which tell a person nothing.
+const GENERATED_ID = /[0-9a-f]{8}|[A-Za-z0-9]{20}/;
+
+/** What a person knows a run by: the id if someone chose it, or else its project. Its goal follows. */
+export function runName({ run, labels, goal }) {
+  return GENERATED_ID.test(run) && (labels.project || goal) ? (labels.project ?? "") : run;
+}
+
+export const runTitle = (run) => [runName(run), run.goal].filter(Boolean).join(": ");
+
+export function RunTitle({ run }) {
+  const name = runName(run);
+  const [inside, beside] = name === run.run ? ["", run.goal] : [run.goal || run.run, ""];
+  return html`<span class="run-title" title=${visible(`${runTitle(run)}\n${run.run}`)}>
+    <a href=${runLink(run.run)}><b>${name}</b>${inside && ` ${inside}`}</a>${beside && ` ${beside}`}
+  </span>`;
+}
+
+/** Without those that every adapter sets, which a row shows in its own way. */
+export function otherLabels(run) {
+  const shown = ["harness", "host", "protocol", runName(run) === run.labels.project && "project"];
+  return Object.fromEntries(Object.entries(run.labels).filter(([key]) => !shown.includes(key)));
+}
 
 export const Since = ({ at }) => html`<time datetime=${at} title=${at}>${duration(now() - seconds(at))}</time>`;
 
@@ -47,16 +73,28 @@ export const Labels = ({ labels, onPick }) =>
     })}
   </span>`;
 
-const stateOf = (run) => (run.state === "ended" && run.failed ? "failed" : run.state);
-
-export function State({ run }) {
-  const stopping = run.cancelled && run.state !== "lost";
-  return html`<span class="state ${stateOf(run)}"><i class="dot"></i>${stopping ? "stopping" : stateOf(run)}</span>`;
+function stateOf({ state, failed, outcome, idle }) {
+  if (state === "ended") return failed ? "failed" : outcome === "cancelled" ? "cancelled" : state;
+  return state === "running" && idle ? "idle" : state;
 }
 
-export function budgetWords({ tokens, usd, spent_tokens, spent_usd, state }) {
-  if (state === "unmetered") return "Cannot apply: the run reports no usage to hold against it";
-  const uses = [tokens && `${compact(spent_tokens)} of ${compact(tokens)} tokens`, usd && `${money(spent_usd)} of ${money(usd)}`];
+export function State({ run }) {
+  const stopping = run.cancelled && run.state !== "lost" && (run.idle ? "cancelled" : "stopping");
+  return html`<span class="state ${stateOf(run)}"><i class="dot"></i>${stopping || stateOf(run)}</span>`;
+}
+
+const NEEDS = { decision: "needs a decision", answer: "needs an answer", prompt: "needs a prompt" };
+
+export const Needs = ({ run }) => run.needs && html`<span class="pill warn">${NEEDS[run.needs]}</span>`;
+
+export function budgetWords({ tokens, usd, spent_tokens, spent_usd }) {
+  if (!spent_tokens && spent_usd === null) return "Cannot apply: the run reports no usage to hold against it";
+  // Rounding must not hide which of the two is greater.
+  const spell = tokens && compact(spent_tokens) === compact(tokens) ? count : compact;
+  const uses = [
+    tokens && (spent_tokens ? `${spell(spent_tokens)} of ${spell(tokens)} tokens` : `the run reports no tokens to hold against ${spell(tokens)}`),
+    usd && (spent_usd === null ? `a price is missing, so the limit of ${money(usd)} cannot apply` : `${money(spent_usd)} of ${money(usd)}`),
+  ];
   return uses.filter(Boolean).join(", ");
 }
 
@@ -75,12 +113,20 @@ export const Search = ({ label, value, onChange }) =>
 export const Choice = ({ label, options, value, onChange }) =>
   html`<div class="choice" role="group" aria-label=${label}>
     ${options.map(
-      ([own, words, count]) =>
+      ([own, words, tally]) =>
         html`<button aria-pressed=${own === value} onClick=${() => onChange(own)}>
-          ${words}${count !== undefined && html`${" "}<b>${count}</b>`}
+          ${words}${tally !== undefined && html`${" "}<b>${tally}</b>`}
         </button>`,
     )}
   </div>`;
+
+export const Picked = ({ words, onRemove }) =>
+  html`<button class="button picked" aria-label="Remove the filter ${visible(words)}" onClick=${onRemove}>
+    <span>${words}</span><${Icon} name="cross" />
+  </button>`;
+
+export const Paused = () =>
+  html`<button class="button paused" onClick=${() => scrollTo(0, 0)}><${Icon} name="up" />Paused while you read</button>`;
 
 export const Empty = ({ icon, title, children }) =>
   html`<div class="empty panel">

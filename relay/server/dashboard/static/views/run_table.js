@@ -1,0 +1,38 @@
+// Runs as compact rows, for the fleet and the summary.
+
+import { cost, tokenCount, tokens } from "../lib/format.js";
+import { html, visible } from "../lib/html.js";
+import { memo } from "../lib/memo.js";
+import { now, store } from "../lib/store.js";
+import { BudgetFlag, Labels, Needs, RunTitle, Since, State, otherLabels } from "./widgets.js";
+
+/** The feed has the newest word on a run that is live. A run that moved between two pages is shown once. */
+export function RunRows({ runs, onLabel }) {
+  const latest = new Map(runs.map((run) => [run.run, store.runs.get(run.run) ?? run]));
+  return [...latest].map(([id, run]) => html`<${Row} key=${id} run=${run} onLabel=${onLabel} />`);
+}
+
+const Row = ({ run, onLabel }) => memo(() => cells(run, onLabel), [run, Math.floor(now())]);
+
+function cells(run, onLabel) {
+  const away = !run.connected && !run.idle && (run.state === "running" || run.state === "waiting");
+  const none = html`<span class="none">–</span>`;
+  const ended = run.state === "ended";
+  const outcome = ended && !["success", "cancelled"].includes(run.outcome) && run.outcome;
+  const latest = ended || run.idle ? [outcome, run.last_said].filter(Boolean).join(": ") || run.outcome || run.doing : run.doing;
+  return html`<div role="row">
+    <div role="cell" class="state"><${State} run=${run} /></div>
+    <div role="cell" class="run">
+      <span class="name"><${RunTitle} run=${run} /><${Labels} labels=${otherLabels(run)} onPick=${onLabel} /></span>
+      <span class="doing">
+        <${Needs} run=${run} /><${BudgetFlag} budget=${run.budget} />${away && html`<span class="pill">offline</span>`}${latest.slice(0, 300)}
+      </span>
+    </div>
+    <div role="cell" class="agent" title=${visible(run.labels.host ?? "")}>
+      <span>${run.labels.harness ?? run.dialect}</span><span class="muted">${run.model}</span>
+    </div>
+    <div role="cell" class="silent number"><${Since} at=${run.last_at} /><span class="unit"> ago</span></div>
+    <div role="cell" class="tokens number">${tokens(run) ? html`${tokenCount(run)}<span class="unit"> tokens</span>` : none}</div>
+    <div role="cell" class="cost number">${run.usd === null ? none : cost(run)}</div>
+  </div>`;
+}
