@@ -32,3 +32,7 @@ def trusting(ca_file: str | None) -> "ssl.SSLContext":
     # From Python 3.13 on, the default refuses the CA that plain `openssl req -x509` makes.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -28,6 +28,17 @@ MODULES = {
     "tokens": ("token", "login", "logout"),
     "journal": ("verify", "restored"),
     "redact": ("redact",),
+    "service": ("service",),
+    "completion": ("completion",),
+}
+# As `relay --help` lists them.
+TASKS = {
+    "Get started": ("demo", "serve", "service", "connect", "disconnect", "doctor", "login", "logout"),
+    "Answer agents": ("inbox", "approvals", "approve", "deny", "answer", "tell", "dismiss", "cancel", "end"),
+    "See what they do": ("runs", "watch", "log", "usage", "export"),
+    "Decide less": ("rules", "notify"),
+    "Connect other agents": ("acp", "speccoder", "hook", "send", "flush"),
+    "Look after a relay": ("token", "verify", "redact", "restored", "completion"),
 }
 
 
@@ -46,6 +57,13 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return find_command(cmd_name)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for task, names in TASKS.items():
+            commands = {name: command for name in names if (command := find_command(name))}
+            with formatter.section(task):
+                formatter.write_dl([(n.ljust(width), c.get_short_help_str(100)) for n, c in commands.items()])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -58,7 +76,10 @@ class LazyGroup(click.Group):
 )
 @click.version_option(__version__, prog_name="relay", message="%(prog)s %(version)s")
 def relay() -> None:
-    """A durable journal, live view and approval inbox for fleets of AI coding agents."""
+    """A durable journal, live view and approval inbox for fleets of AI coding agents.
+
+    To look around, run relay demo. relay COMMAND --help explains a command.
+    """
     if isinstance(sys.stdout, TextIOWrapper):
         # Agents write in any script, whatever the terminal can show.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -75,7 +75,7 @@ def acp(
 @click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def hook(arguments: tuple[str, ...]) -> None:
-    """Be a hook of Claude Code."""
+    """Be the hook that relay connect installs."""
     sys.exit(hook_command.main(list(arguments)))
 
 

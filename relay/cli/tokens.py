@@ -146,7 +146,9 @@ def _row(entry: Entry, now: str) -> tuple[str, str, str, str, str]:
     help="The certificate of a private CA. Default: RELAY_CA.",
 )
 def login(url: str | None, save: bool, ca: str | None) -> None:
-    """Sign in to the relay at URL (default: the one in RELAY_URL), for listing, watching and deciding.
+    """Sign in, to list, watch and decide from this terminal.
+
+    URL is the relay's address. The default is the one in RELAY_URL.
 
     The token is asked for, or read from standard input, unless URL is a sign-in link. Of a deciding token
     only the right to view is kept: commands that decide ask for it each time.

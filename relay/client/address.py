@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from relay.client.errors import RelayError
+from relay.hosts import join_address
 from relay.wire import DEFAULT_PORT
 
 DEFAULT_URL = f"ws://127.0.0.1:{DEFAULT_PORT}"
@@ -20,8 +21,7 @@ class Node:
     prefix: str
 
     def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'wss' if self.secure else 'ws'}://{host}:{self.port}{self.prefix}"
+        return f"{'wss' if self.secure else 'ws'}://{join_address(self.host, self.port)}{self.prefix}"
 
     def url(self, path: str, query: dict[str, str]) -> str:
         return f"{self}{target(path, query)}"

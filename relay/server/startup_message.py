@@ -1,7 +1,6 @@
 """What the daemon says once it listens: where it is, and how a newcomer gets in."""
 
 import getpass
-import ipaddress
 import logging
 import shlex
 import shutil
@@ -11,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from relay import __version__, units
-from relay.hosts import is_loopback
+from relay.hosts import is_loopback, join_address
 from relay.server.auth import tokens
 from relay.server.auth.tokens import TokenError, TokenFile
 from relay.server.net.listeners import Listener
@@ -21,9 +20,10 @@ AGENT = "agent"
 FIRST_START = """
 Two tokens were made. They are shown only this once.
 
-Give this to your agents. It can only publish:
+Connect an agent with this one. It can only publish:
 
   export RELAY_URL={agent_url}
+  {program} connect claude-code
 
 Open this to watch and decide, as {person}. Keep it from your agents:
 
@@ -58,7 +58,7 @@ def show_way_in(settings: Settings, listener: Listener) -> None:
         entries = file.entries()
         # A node of a cluster gets its tokens from the others.
         if not entries and on_terminal and not settings.nats:
-            print(_make_first_tokens(file, listener, bool(settings.tls_cert)), flush=True)
+            print(make_first_tokens(settings, listener.host, listener.port), flush=True)
         elif not entries and settings.nats:
             command = f"{_program()} token create NAME --role ROLE {place}"
             log.info("this node has no token yet: it gets the cluster's, and %s makes one", command)
@@ -71,9 +71,14 @@ def show_way_in(settings: Settings, listener: Listener) -> None:
         log.error("%s", error)
 
 
-def _make_first_tokens(file: TokenFile, listener: Listener, secure: bool) -> str:
-    everywhere = ipaddress.ip_address(listener.host).is_unspecified
-    address, s = listener.address(socket.gethostname() if everywhere else None), "s" if secure else ""
+def make_first_tokens(settings: Settings, host: str, port: int) -> str:
+    """Makes a token for agents and one for this person. Returns the words that show them."""
+    host = socket.gethostname() if host in ("0.0.0.0", "::") else host
+    file, address, s = (
+        TokenFile(settings.data_path),
+        join_address(host, port),
+        "s" if settings.tls_cert else "",
+    )
     person = _person()
     return FIRST_START.format(
         agent_url=f"ws{s}://{AGENT}:{file.create(AGENT, 'publish')}@{address}",

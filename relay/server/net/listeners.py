@@ -7,7 +7,7 @@ import struct
 import sys
 from dataclasses import dataclass
 
-from relay.hosts import is_loopback
+from relay.hosts import is_loopback, join_address
 from relay.server import systemd
 from relay.server.settings import DEFAULT_LISTEN, Settings, SettingsError, parse_address
 
@@ -30,9 +30,12 @@ class Listener:
     def host(self) -> str:
         return str(self.socket.getsockname()[0])
 
-    def address(self, host: str | None = None) -> str:
-        host = host or self.host
-        return f"{f'[{host}]' if ':' in host else host}:{self.socket.getsockname()[1]}"
+    @property
+    def port(self) -> int:
+        return int(self.socket.getsockname()[1])
+
+    def address(self) -> str:
+        return join_address(self.host, self.port)
 
 
 def open_listeners(settings: Settings) -> list[Listener]:
