@@ -10,12 +10,13 @@ import { currentRoute } from "./lib/route.js";
 import { findToken, get, recall, remember } from "./lib/session.js";
 import { changed, mayDecide, now, signOut, start, store, subscribe, toast, waiting } from "./lib/store.js";
 import { useKeptScroll } from "./lib/visits.js";
-import { useLayoutEffect, useRef } from "./vendor/hooks.js";
+import { useLayoutEffect, useRef, useState } from "./vendor/hooks.js";
 import { render } from "./vendor/preact.js";
 import { SignIn } from "./views/connect.js";
 import { Fleet } from "./views/fleet.js";
 import { History } from "./views/history.js";
 import { Inbox, OneApproval } from "./views/inbox.js";
+import { PhoneSignIn } from "./views/phone.js";
 import { Run } from "./views/run.js";
 import { Summary } from "./views/summary.js";
 import { Empty, Icon, IconButton } from "./views/widgets.js";
@@ -102,6 +103,7 @@ function App({ route }) {
 
 function Tools({ onHelp }) {
   const [kind, words] = store.live ? ["running", "Live"] : store.heardAt === null ? ["ended", "Connecting"] : ["lost", "Stale"];
+  const [phone, setPhone] = useState(false);
   const leave = () => {
     // The next person at this browser must not find them.
     allDrafts().forEach(([key]) => discard(key));
@@ -112,8 +114,10 @@ function Tools({ onHelp }) {
   return html`<div class="tools">
     <span class="state connection ${kind}" title=${words}><i class="dot"></i><span>${words}</span></span>
     <${IconButton} icon="menu" label="Menu" id="menu-button" popovertarget="menu" />
+    ${phone && html`<${PhoneSignIn} onClose=${() => setPhone(false)} />`}
     <div id="menu" popover="auto">
       ${recall("token") && store.me && html`<span class="me">${store.me.name}${!mayDecide() && " (view only)"}</span>`}
+      ${recall("token") && tool("phone", "Sign in on a phone", { onClick: () => setPhone(true) })}
       ${canNotify() && tool("bell", "Notify me of requests", { "aria-pressed": notifies(), onClick: toggleNotifications })}
       ${tool("theme", "Switch between light and dark", { onClick: switchTheme })}
       ${tool("keys", "Keys", { id: "help", onClick: onHelp })}

@@ -14,6 +14,7 @@ const ICONS = {
   theme: "M21 12a9 9 0 1 1-18 0 9 9 0 0 1 18 0M12 3v18M12 8h7.5M12 12h9M12 16h7.5",
   keys: "M3 6h18v12H3zM7 10h.01M12 10h.01M17 10h.01M8 14h8",
   leave: "M10 4H5v16h5M15 8l4 4-4 4M19 12H9",
+  phone: "M7 3h10v18H7zM11 18h2",
   menu: "M4 7h16M4 12h16M4 17h16",
   search: "m20 20-4.5-4.5M17 10.5a6.5 6.5 0 1 1-13 0 6.5 6.5 0 0 1 13 0",
   download: "M12 4v11M7 11l5 5 5-5M5 20h14",
