@@ -76,9 +76,10 @@ def test_check_warns_of_an_allow_rule_in_claude_codes_spelling(config):
     assert re.fullmatch(rb'Warning: rule a: .* write "git status"\n', result.stderr)
 
 
-@pytest.mark.parametrize("page", ["policy.md", "rules.md"])
-def test_every_example_in_the_manual_loads(config, page):
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+@pytest.mark.parametrize("pages", [("policy.md", "budgets.md", "notifications.md"), ("rules.md",)])
+def test_every_example_in_the_manual_loads(config, pages):
+    text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+    examples = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
     assert len(examples) >= 4
     for example in examples:
         assert settings.load({}, {}, config(example)) != settings.load({}, {}, None)
