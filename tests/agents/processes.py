@@ -93,12 +93,12 @@ class Terminal:
     def press(self, keys):
         self.process.send(keys)
 
-    def hold(self, key, until_shown):
-        """Repeat a key, as a keyboard does, until the screen matches a regular expression."""
+    def hold(self, key, condition):
+        """Repeat a key, as a keyboard does, until the condition holds."""
 
         def repeat():
             os.write(self.process.child_fd, key.encode())
-            return re.search(until_shown, self.text)
+            return condition()
 
         until(repeat, PATIENCE_SECONDS)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -82,7 +83,9 @@ class Agent:
         """Where the dialog waits for the relay's hook, holding a key calls it up."""
         if self.hides_dialog:
             terminal.expect("hold →")
-            terminal.hold("\x1b[C", until_shown=self.dialog)
+            terminal.hold(
+                "\x1b[C", lambda: "hold →" not in terminal.text or re.search(self.dialog, terminal.text)
+            )
         terminal.expect(self.dialog)
 
     def relay(self, *arguments, **variables):
@@ -153,6 +156,15 @@ class ClaudeCode(Agent):
 
     def question(self, text, options):
         return "AskUserQuestion", {"questions": [_choice(text, options) | {"multiSelect": False}]}
+
+    def planning(self, plan):
+        """Steps that put a plan to the person, and put it again once it has been sent back."""
+
+        def write(request):
+            path = re.findall(r"/[\w./-]+/plans/[\w-]+\.md", request.text)[-1]
+            return Call("Write", {"file_path": path, "content": plan})
+
+        return [Call("EnterPlanMode"), write, Call("ExitPlanMode"), Call("ExitPlanMode")]
 
     def subagent(self, step):
         input = {

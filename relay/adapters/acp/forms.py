@@ -87,8 +87,7 @@ class FormDialog(Dialog):
         """None for what is left to the editor: a link to open, or a secret, which the journal would keep."""
         match params:
             case {"sessionId": str(), "requestedSchema": {"properties": dict(properties)}}:
-                secret = any(map(_is_secret, properties.values()))
-                if params.get("mode", "form") == "form" and len(properties) <= QUESTIONS_MAX and not secret:
+                if params.get("mode", "form") == "form" and _may_be_relayed(properties):
                     return cls(params, properties, agent)
         return None
 
@@ -114,6 +113,21 @@ class FormDialog(Dialog):
 
     def allows(self, result: Any) -> bool:
         return bool(field_of(result, "action") == "accept")
+
+
+def questions_of(form: Any) -> list[dict[str, Any]]:
+    """For a form whose answers go back as words. There are none if it asks for a secret."""
+    match form:
+        case {"requestedSchema": {"properties": dict(properties)}} if _may_be_relayed(properties):
+            fields = [_read_field(name, schema) for name, schema in properties.items()]
+            for first in fields[:1]:
+                first.text = "\n".join(filter(None, (_words(form, "message"), first.text)))
+            return [field.question() for field in fields]
+    return []
+
+
+def _may_be_relayed(properties: dict[str, Any]) -> bool:
+    return len(properties) <= QUESTIONS_MAX and not any(map(_is_secret, properties.values()))
 
 
 def _read_field(name: str, schema: Any) -> _Field:

@@ -21,13 +21,13 @@ from relay.client.errors import RelayError
 from relay.units import Duration
 
 HELP = """\
-Usage: relay hook claude-code [OPTIONS]
+Usage: relay hook claude-code|codex|gemini|copilot [OPTIONS]
 
   Publish the hook input on standard input, and answer its permission request.
 
 Options:
   --settings       Print the settings that call this hook, with the other options given here.
-  --headless       For claude -p: ask before each tool call, and deny when no decision comes.
+  --headless       With nobody at the terminal: ask before each tool call, and deny when no decision comes.
   --tools PATTERN  With --headless, ask only for tools whose whole name matches, such as 'Bash|Write|Edit'.
   --timeout TIME   The hook's timeout in the settings. It gives up just before. Default: 600s.
   --patience TIME  How long to try to reach the relay. Default: 0.6s, or 3s for a headless request.
@@ -38,12 +38,23 @@ _FLAGS = ["settings", "headless", "tools=", "timeout=", "patience=", "url=", "he
 # `relay connect` writes these.
 _FLAGS += ["connection=", "agent=", "event=", "wake"]
 # Each adapter's module and class. Only the one that is called is imported.
-HARNESSES = {"claude-code": ("claude_code", "ClaudeCode")}
+HARNESSES = {
+    "claude-code": ("claude_code", "ClaudeCode"),
+    "codex": ("codex", "Codex"),
+    "gemini": ("gemini", "Gemini"),
+    "copilot": ("copilot", "Copilot"),
+}
 
 
 def main(arguments: list[str], data: bytes | None = None, began: float | None = None) -> int:
     """Do the hook's work in this process. `data` is its input, if that has been read."""
-    began = began or time.monotonic()
+    began, answered = began or time.monotonic(), False
+
+    def answer(output: object) -> bool:
+        nonlocal answered
+        answered = True
+        return _say(output)
+
     try:
         given, names = parse_arguments(arguments)
         if given.keys() & {"-h", "--help"}:
@@ -59,10 +70,11 @@ def main(arguments: list[str], data: bytes | None = None, began: float | None = 
             from relay.adapters.hooks import direct
 
             data = _read_input() if data is None else data
-            direct.run(*read_call(arguments, os.environ, data), began, _say)
+            direct.run(*read_call(arguments, os.environ, data), began, answer, _say)
     except Exception as error:
         print(f"relay: {_explain(error)}", file=sys.stderr)
-        return _fail(arguments, data, _explain(error))
+        # A second answer would spoil the first.
+        return 0 if answered else _fail(arguments, data, _explain(error))
     return 0
 
 
@@ -96,8 +108,13 @@ def _fail(arguments: list[str], data: bytes | None, problem: str) -> int:
         return 1
     adapter = adapter_for(next((word for word in arguments if word in HARNESSES), "claude-code"))
     headless = any(word.startswith("--hea") for word in arguments)
-    if headless and (refusal := adapter.refusal(data or _read_input(), f"Not approved: {problem}")):
-        _say(refusal)
+    data = _read_input() if data is None else data
+    if (
+        answer := adapter.refusal(data, f"Not approved: {problem}")
+        if headless
+        else adapter.fallback(data, problem)
+    ):
+        _say(answer)
         return 0
     return adapter.failure_status
 

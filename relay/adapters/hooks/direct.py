@@ -27,13 +27,13 @@ from relay.client.sync_sender import SyncSender
 RETRY_SECONDS = 0.5
 
 
-def run(call: HookCall, options: Options, began: float, say: Say) -> None:
+def run(call: HookCall, options: Options, began: float, say: Say, show: Say) -> None:
     address, spool = address_of(options), Spool()
     mask = Mask(address.token, keys=bool(options.connection))
     state = SessionState(spool, naming.as_run_id(call.session))
     runner = Runner(call, options, mask, state, began)
     with closing(DirectLink(call, address, spool, mask, runner)) as link:
-        runner.run(link, say)
+        runner.run(link, say, show)
     if call.ends_session:
         state.remove()
     if link.refusal and not runner.fails_closed:

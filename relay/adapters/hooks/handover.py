@@ -3,8 +3,9 @@
 This is all that a usual hook runs, so it imports only what Python has built in or loaded already.
 
 The hook sends one marshalled value: its arguments, its environment and its input. The helper sends
-`STILL_HERE` while it works, and at most one `REPLY` with the marshalled output. The hook answers that with
-`PASSED_ON`, and exits when the helper hangs up. Without a reply, the hook does the work itself.
+`STILL_HERE` while it works, `PROGRESS` with a line to print at once, and at most one `REPLY` with the
+marshalled output. The hook answers that with `PASSED_ON`, and exits when the helper hangs up. Without a
+reply, the hook does the work itself.
 """
 
 import _socket
@@ -16,7 +17,7 @@ from binascii import crc32
 
 from relay.client.descriptors import read_chunks, write_all
 
-STILL_HERE, REPLY, PASSED_ON = b".", b"!", b"+"
+STILL_HERE, PROGRESS, REPLY, PASSED_ON = b".", b"~", b"!", b"+"
 # A helper that is silent for this long is stuck.
 SILENCE_SECONDS_MAX = 10.0
 # macOS takes no longer path for a socket.
@@ -51,7 +52,7 @@ def _ask_helper(agent: int, arguments: list[str], data: bytes) -> int | None:
         try:
             helper.sendall(marshal.dumps((arguments, dict(os.environ), data)))
             if _reply_follows(helper):
-                output, errors, status = marshal.loads(_receive(helper, int.from_bytes(_receive(helper, 4))))
+                output, errors, status = marshal.loads(_receive_sized(helper))
                 write_all(1, output)
                 write_all(2, errors)
                 helper.sendall(PASSED_ON)
@@ -129,9 +130,14 @@ def _start_helper(path: str, agent: int) -> None:
 
 
 def _reply_follows(helper: _socket.socket) -> bool:
-    while (sign := helper.recv(1)) == STILL_HERE:
-        pass
+    while (sign := helper.recv(1)) in (STILL_HERE, PROGRESS):
+        if sign == PROGRESS:
+            write_all(1, _receive_sized(helper))
     return sign == REPLY
+
+
+def _receive_sized(helper: _socket.socket) -> bytes:
+    return _receive(helper, int.from_bytes(_receive(helper, 4)))
 
 
 def _receive(helper: _socket.socket, size: int) -> bytes:

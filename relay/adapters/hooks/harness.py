@@ -67,6 +67,8 @@ class HookCall(ABC):
     reads_messages: ClassVar[str]
     # Whether an answer with `Verdict.stop` ends the turn there and then, with no further hook.
     stops_silently: ClassVar[bool] = False
+    # Whether the agent's files tell of what no hook does. The helper then calls `catch_up` throughout a turn.
+    follows_files: ClassVar[bool] = False
     # The exit status after an error. It must not be one that blocks the agent.
     failure_status: ClassVar[int] = 1
 
@@ -111,6 +113,10 @@ class HookCall(ABC):
         """The last lines of a session whose latest hook was this one, and did not end it."""
         return []
 
+    def progress(self) -> object | None:
+        """What to print as JSON, ahead of the answer, while a request waits."""
+        return None
+
     def gives_way(self) -> bool:
         """Whether to leave a waiting request to the terminal now. It is called a few times a second."""
         return False
@@ -134,6 +140,11 @@ class HookCall(ABC):
     @abstractmethod
     def refusal(cls, data: bytes, words: str) -> object | None:
         """What denies whatever this input may ask, even if it cannot be read. None if it asks nothing."""
+
+    @classmethod
+    def fallback(cls, data: bytes, problem: str) -> object | None:
+        """Without `--headless`, what to print after an error where silence would let the call through."""
+        return None
 
     @classmethod
     @abstractmethod

@@ -56,6 +56,11 @@ class Hook:
     def say(self, answer: object) -> bool:
         return self.reply(output=msgspec.json.encode(answer) + b"\n")
 
+    def show(self, progress: object) -> bool:
+        line = msgspec.json.encode(progress) + b"\n"
+        self._connection.sendall(handover.PROGRESS + len(line).to_bytes(4) + line)
+        return True
+
     def wake(self, text: str) -> bool:
         return self.reply(errors=text.encode(), status=WAKE_STATUS)
 
@@ -126,7 +131,7 @@ class Helper:
                 if options.wake:
                     session.await_message(call, hook.waits, hook.wake)
                 else:
-                    session.handle(call, options, began, hook.waits, hook.say)
+                    session.handle(call, options, began, hook.waits, hook.say, hook.show)
                 hook.reply()
 
     def _session_of(self, call: HookCall, options: Options) -> Session | None:

@@ -75,7 +75,7 @@ class Session:
         self._publisher.hurry()
 
     def handle(
-        self, call: HookCall, options: Options, began: float, waits: Callable[[], bool], say: Say
+        self, call: HookCall, options: Options, began: float, waits: Callable[[], bool], say: Say, show: Say
     ) -> None:
         runner = Runner(call, options, self._mask, self._state, began)
         self._latest = call
@@ -85,7 +85,7 @@ class Session:
         self._attached = not self._ended
         self._idle &= runner.idle is not False
         runner.run(
-            _HelperLink(self._publisher, runner.reach_by, lambda: waits() and not self.agent_gone), say
+            _HelperLink(self._publisher, runner.reach_by, lambda: waits() and not self.agent_gone), say, show
         )
         self._idle = self._idle if runner.idle is None else runner.idle
         self._heard_at = time.monotonic()
@@ -102,7 +102,8 @@ class Session:
 
     def look_after(self) -> None:
         """Called a few times a second."""
-        if time.monotonic() - self._heard_at < CATCH_UP_SECONDS:
+        working = self._latest.follows_files and not self._idle
+        if working or time.monotonic() - self._heard_at < CATCH_UP_SECONDS:
             self._publish(self._latest.catch_up)
         if type(self._latest).wake is not HookCall.wake and not self._ended:
             self._wake(self._latest.wake)

@@ -49,8 +49,11 @@ class Runner:
         now = time.monotonic()
         return now + min(self._patience, max(self._deadline - now, PATIENCE_SECONDS))
 
-    def run(self, link: Link, say: Say) -> None:
+    def run(self, link: Link, say: Say, show: Say) -> None:
+        """`show` prints something ahead of the answer."""
         if self.asking:
+            if progress := self._call.progress():
+                show(progress)
             self._ask(self.asking, link, say)
         else:
             self._report(link, say)

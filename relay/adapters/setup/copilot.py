@@ -8,8 +8,8 @@ from relay.adapters.setup.hook_list import hooks_in
 from relay.adapters.setup.settings_file import SettingsFile
 
 _MODES = {
-    "assisted": "judges calls by itself, so little will be asked",
-    "allow-all": "allows every call, so nothing will be asked",
+    "assisted": "judges by itself any call that the relay does not decide",
+    "allow-all": "runs any call that the relay does not decide",
 }
 
 

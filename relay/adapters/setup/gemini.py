@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from relay.adapters.hooks.gate import WAITING
 from relay.adapters.setup.agent import Finding, HookedAgent
 from relay.adapters.setup.hook_list import hooks_in
 
@@ -18,16 +19,18 @@ class Gemini(HookedAgent):
     allows_comments = True
 
     def steps_left(self) -> list[str]:
-        return [*super().steps_left(), "It runs hooks only in a folder that you trust: accept when it asks."]
+        trust = "It runs hooks only in a folder that you trust: accept when it asks."
+        mode = "To decide its calls in the relay, start it with --yolo. Otherwise only its own dialog asks."
+        return [*super().steps_left(), trust, mode]
 
     def check_settings(self) -> Iterator[Finding]:
         own, here = self._open(), Path.cwd() / ".gemini" / "settings.json"
-        commands = {hook.command for hook in hooks_in(own)}
+        names = {"relay", WAITING, *(hook.command for hook in hooks_in(own))}
         for file in [own] if here.resolve() == own.path.resolve() else [own, self._open(here)]:
             disabled = file.get("hooksConfig", "disabled")
             if file.get("hooksConfig", "enabled") is False:
                 yield Finding("problem", f"hooksConfig.enabled is false in {file.path}: take that out")
-            if isinstance(disabled, list) and any(name in disabled for name in ("relay", *commands)):
+            if isinstance(disabled, list) and any(name in disabled for name in names):
                 yield Finding("problem", f"hooksConfig.disabled in {file.path} has its hooks: take them out")
             if file.get("general", "defaultApprovalMode") == "auto_edit":
                 yield Finding("note", f"its mode is auto_edit, which allows edits by itself: see {file.path}")

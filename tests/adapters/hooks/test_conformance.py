@@ -20,6 +20,8 @@ class Row:
     command: str
     # From what the hook printed: whether the call is allowed, and the words for the model.
     read: Callable[[dict], tuple[bool, str]]
+    # A call that the hook does not answer would run unasked.
+    only_gate: bool = False
 
 
 def read_claude_code(output):
@@ -27,9 +29,20 @@ def read_claude_code(output):
     return decision["behavior"] == "allow", decision.get("message", "")
 
 
-CLAUDE_CODE = sample("claude-code-hooks.jsonl")
+def read_gemini(output):
+    return output["decision"] == "allow", output.get("reason", "")
+
+
+def read_copilot(output):
+    return output["permissionDecision"] == "allow", output.get("permissionDecisionReason", "")
+
+
+CLAUDE_CODE, CODEX, GEMINI, COPILOT = (sample(f"{name}-hooks.jsonl") for name in HARNESSES)
 ROWS = {
     "claude-code": Row(CLAUDE_CODE[1], CLAUDE_CODE[3], "pytest -q tests/test_price.py", read_claude_code),
+    "codex": Row(CODEX[1], CODEX[4], "pytest -q", read_claude_code),
+    "gemini": Row(GEMINI[1], GEMINI[2], "pytest -q", read_gemini, only_gate=True),
+    "copilot": Row(COPILOT[1], COPILOT[2], "pytest -q", read_copilot),
 }
 each_harness = pytest.mark.parametrize("name", ROWS)
 
@@ -76,13 +89,15 @@ def test_a_decision_is_printed_and_confirmed_also_after_a_rebuild(name, daemon, 
 def test_a_cancel_denies(name, daemon, begin):
     hook = begin(daemon.url, ROWS[name].request)
     daemon.control(op="cancel", run=pending(daemon)["run"])
-    assert ROWS[name].read(printed(hook)) == (False, "The run was cancelled by local")
+    allowed, words = ROWS[name].read(printed(hook))
+    assert (allowed, words.splitlines()[0]) == (False, "The run was cancelled by local")
 
 
 @each_harness
-def test_without_the_relay_it_denies_only_when_headless(name, begin):
+def test_without_the_relay_it_denies_only_where_no_dialog_can_follow(name, begin):
     away, row = f"ws://127.0.0.1:{free_port()}", ROWS[name]
-    assert not printed(begin(away, row.request))
+    output = printed(begin(away, row.request))
+    assert not row.read(output)[0] if row.only_gate else not output
     allowed, words = row.read(printed(begin(away, row.request, "--headless")))
     assert not allowed and "cannot reach a relay" in words
 

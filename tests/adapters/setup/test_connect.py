@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from relay.adapters.hooks.command import HARNESSES
 from relay.adapters.setup import relay_check
 from relay.adapters.setup.table import AGENTS
 from relay.cli import relay as relay_command
@@ -72,7 +71,7 @@ def commands(path, event="Stop"):
     return [handler["command"] for group in groups for handler in group["hooks"]]
 
 
-@pytest.mark.parametrize("harness", [name for name in AGENTS if name in (*HARNESSES, "opencode")])
+@pytest.mark.parametrize("harness", AGENTS)
 def test_connecting_twice_changes_nothing_and_disconnecting_leaves_nothing(guarded, connect, home, harness):
     output, connected = connect(harness), files_in(home)
     private = home / ".config" / "relay" / "connections" / f"{harness}.json"

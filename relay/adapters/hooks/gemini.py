@@ -1,0 +1,159 @@
+"""Gemini CLI's hooks: which of them ask, how they are answered, and the settings that call them.
+
+A hook's allow does not skip Gemini's dialog. So the relay asks only where no dialog will follow: in YOLO
+mode, and headless. There it is the only gate, and a call that it does not decide must not run unasked.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+from msgspec import Struct
+
+from relay.adapters.hooks.gate import WAITING, GateCall
+from relay.adapters.hooks.harness import Asking, Options, Verdict, parse, relay_line
+from relay.adapters.hooks.questions import questions_in
+from relay.client.errors import RelayError
+
+EVENTS = (
+    "SessionStart",
+    "BeforeAgent",
+    "BeforeTool",
+    "AfterTool",
+    "Notification",
+    "AfterAgent",
+    "SessionEnd",
+)
+QUESTION_TOOL = "ask_user"
+# Gemini itself never asks for these, or asks in every mode. Any other tool is asked for, also a new one.
+UNGATED_TOOLS = frozenset(
+    {"glob", "grep_search", "list_directory", "read_file", "read_many_files", "google_web_search"}
+    | {"get_internal_docs", "list_mcp_resources", "read_mcp_resource", "update_topic", "write_todos"}
+    | {"list_background_processes", "read_background_output", "invoke_agent", "complete_task"}
+    | {"enter_plan_mode", "exit_plan_mode", QUESTION_TOOL}
+    | {f"tracker_{what}" for what in ("create_task", "update_task", "get_task", "list_tasks")}
+    | {"tracker_add_dependency", "tracker_visualize"}
+)
+_UNDECIDED = "The relay has not decided this call."
+
+
+class _Input(Struct):
+    session_id: str
+    hook_event_name: str
+    cwd: str | None = None
+    transcript_path: str | None = None
+    tool_name: str = ""
+    tool_input: Any = None
+
+
+class Gemini(GateCall):
+    name = "gemini"
+    reads_messages = "Gemini CLI reads a message after its next tool call. If idle, with its next prompt."
+    stops_silently = True
+    follows_files = True
+    # With any other, Gemini ignores the answer.
+    failure_status = 0
+
+    def __init__(self, data: bytes, options: Options) -> None:
+        super().__init__(data, options)
+        self._input = given = parse(data, _Input)
+        self._event = event = given.hook_event_name
+        self._is_gate = False
+        self.session, self.directory = given.session_id, given.cwd
+        self.begins_session, self.ends_session = event == "SessionStart", event == "SessionEnd"
+        self.is_prompt, self.precedes_call = event == "BeforeAgent", event == "BeforeTool"
+        self.takes_messages = event in ("BeforeAgent", "AfterTool", "AfterAgent")
+        self.idle = True if event == "AfterAgent" else False if self.is_prompt else None
+
+    @property
+    def _is_attended(self) -> bool:
+        agent = self._agent
+        return agent.has("--acp", "--experimental-acp") or bool(
+            agent.terminal and not agent.has("-p", "--prompt")
+        )
+
+    @property
+    def _is_yolo(self) -> bool:
+        words = self._agent.words
+        spelled_out = "--approval-mode=yolo" in words or ("--approval-mode", "yolo") in pairwise(words)
+        return spelled_out or self._agent.has("-y", "--yolo")
+
+    def catch_up(self) -> list[bytes]:
+        if not self._input.transcript_path:
+            return []
+        from relay.adapters.hooks.gemini_chats import Chats
+
+        chats = Chats(self._input.transcript_path, self.session, self.state)
+        lines = chats.new_lines()
+        if self._input.tool_name and not self.subagent:
+            self.subagent = chats.caller_of(self._input.tool_name, self._input.tool_input)
+        return lines
+
+    def lines(self) -> list[bytes]:
+        if self.idle is not None:
+            self.state["working"] = not self.idle
+        # Headless, a turn that fails has no hook but this one.
+        if self.ends_session and self.state.get("working") and not self._is_attended:
+            return [relay_line("turn_ended", failed=True), self._data]
+        return [self._with(agent_id=self.subagent) if self.subagent else self._data]
+
+    def asking(self, clean: Callable[[bytes], bytes]) -> Asking | None:
+        if not self.precedes_call:
+            return None
+        if (tool := self._input.tool_name) == QUESTION_TOOL:
+            return self._ask_questions(questions_in(self._input.tool_input))
+        if self._options.tools:
+            self._is_gate = self._is_chosen(tool)
+        elif tool not in UNGATED_TOOLS:
+            self._is_gate = self._options.headless or self._is_yolo or not self._is_attended
+        if not self._is_gate:
+            return None
+        from relay.dialects.gemini import BeforeTool
+
+        return self._ask_before(parse(self._data, BeforeTool))
+
+    def answer(self, verdict: Verdict | None) -> object | None:
+        if verdict is None and not self._is_gate:
+            return None
+        if verdict is None:
+            return {"decision": "ask"} if self._is_attended else _denial(f"Not approved. {_UNDECIDED}")
+        if verdict.stop:
+            return _denial(verdict.words) | {"continue": False, "stopReason": verdict.words}
+        if (words := self._objection(verdict)) is not None:
+            return _denial(words)
+        changed = {"hookEventName": self._event, "tool_input": self._input.tool_input | verdict.changes}
+        return {"decision": "allow"} | ({"hookSpecificOutput": changed} if verdict.changes else {})
+
+    def tell(self, text: str) -> object:
+        if self._event == "AfterAgent":
+            return _denial(text)
+        return {"hookSpecificOutput": {"hookEventName": self._event, "additionalContext": text}}
+
+    @classmethod
+    def refusal(cls, data: bytes, words: str) -> object | None:
+        return _denial(words) if _may_be_gated(data) else None
+
+    @classmethod
+    def fallback(cls, data: bytes, problem: str) -> object | None:
+        return {"decision": "ask", "systemMessage": f"relay: {problem}"} if _may_be_gated(data) else None
+
+    @classmethod
+    def settings(cls, command: str, options: Options) -> object:
+        handler: dict[str, object] = {"type": "command", "name": "relay", "command": command}
+        asks = handler | {"name": WAITING, "timeout": math.ceil(options.timeout * 1000)}
+        return {
+            "hooks": {event: [{"hooks": [asks if event == "BeforeTool" else handler]}] for event in EVENTS}
+        }
+
+
+def _denial(words: str) -> dict[str, object]:
+    return {"decision": "deny", "reason": words}
+
+
+def _may_be_gated(data: bytes) -> bool:
+    with suppress(RelayError):
+        given = parse(data, _Input)
+        return given.hook_event_name == "BeforeTool" and given.tool_name not in UNGATED_TOOLS
+    return True
