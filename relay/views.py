@@ -231,3 +231,5 @@ class PublisherView(Struct):
     expires_at: str | None
     now: str
     dialects: list[str]
+    # A sentence for each quota that the token has used up.
+    quotas_reached: list[str] = []

@@ -20,6 +20,8 @@ ID_RULE = "1 to 128 letters, digits or ._:-"
 LABEL_KEY = re.compile(r"[A-Za-z0-9._/:-]{1,128}")
 LABEL_KEY_RULE = "1 to 128 letters, digits or ._/:-"
 LABEL_CHARS_MAX = 1024
+# How the reason of a refusal for a quota begins. The group is what the quota counts.
+OVER_QUOTA = r"the token \S+ is at its quota of \S+ (\w+)"
 
 Role = Literal["publish", "view", "decide"]
 # What the daemon takes and writes. Readers take any text in their place, so a later value breaks nobody.
@@ -66,6 +68,12 @@ class Ack(Message):
 
 class Rejected(Message):
     pos: int
+    reason: str
+
+
+class Held(Message):
+    """The token is at a quota. Lines that have not been acknowledged wait, and the next ack ends that."""
+
     reason: str
 
 
@@ -418,7 +426,7 @@ _RECORDS["answer"] = _RECORDS["edit"] = _RECORDS["decision"]
 _MESSAGES = {
     kind.__struct_config__.tag: msgspec.json.Decoder(kind)
     for kind in (
-        *(Welcome, Ack, Rejected, Decision, Answered, Edited, Told, Abandoned, Cancelled),
+        *(Welcome, Ack, Rejected, Held, Decision, Answered, Edited, Told, Abandoned, Cancelled),
         *(Hello, Gap, Stale, Done, Ok, Error),
     )
 }

@@ -169,3 +169,25 @@ tests:
           - exp_labels: {job: relay, instance: a, severity: info}
             exp_annotations:
               summary: A token that has not been rotated expires within three days.
+
+  - name: RelayTokenAtQuota
+    interval: 1m
+    input_series:
+      - series: relay_quota_used_ratio{job="relay", instance="a", limit="bytes_per_day"}
+        values: 0.9x4 1x20
+      - series: relay_quota_refusals_total{job="relay", instance="a", limit="connections"}
+        values: 0x4 1+1x20
+      # A single refusal is no reason to call anybody.
+      - series: relay_quota_refusals_total{job="relay", instance="a", limit="runs"}
+        values: 0x4 1x20
+    alert_rule_test:
+      - {alertname: RelayTokenAtQuota, eval_time: 14m, exp_alerts: []}
+      - alertname: RelayTokenAtQuota
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: relay, instance: a, limit: bytes_per_day, severity: warning}
+            exp_annotations:
+              summary: A token has been at its quota of bytes_per_day for 10 minutes. The relay's log names it.
+          - exp_labels: {job: relay, instance: a, limit: connections, severity: warning}
+            exp_annotations:
+              summary: A token has been at its quota of connections for 10 minutes. The relay's log names it.

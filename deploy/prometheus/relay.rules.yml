@@ -67,3 +67,10 @@ groups:
         labels: {severity: info}
         annotations:
           summary: A token that has not been rotated expires within three days.
+
+      - alert: RelayTokenAtQuota
+        expr: relay_quota_used_ratio >= 1 or increase(relay_quota_refusals_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A token has been at its quota of {{ $labels.limit }} for 10 minutes. The relay's log names it.

@@ -16,7 +16,7 @@ from relay.cli.connecting import connects
 from relay.cli.options import check_run, label_option
 from relay.client import naming, spool_recovery
 from relay.client.address import Address
-from relay.client.errors import RelayError, Unreachable
+from relay.client.errors import OverQuota, RelayError, Unreachable
 from relay.client.masking import Mask
 from relay.client.spool import Spool
 from relay.text import one_line
@@ -107,16 +107,20 @@ def flush(address: Address, redirect: bool) -> None:
 
     Exits with 1 while any remain there. The spool is in RELAY_SPOOL_DIR.
     """
-    spool, sent = Spool(), 0
+    spool, sent, held = Spool(), 0, dict[str, OverQuota]()
     try:
         for path in spool.paths():
             try:
-                sent += _flush_file(spool, path, address, redirect)
+                sent += _flush_file(spool, path, address, redirect, held)
+            except OverQuota:
+                continue
             except Unreachable as error:
                 click.echo(error, err=True)
                 break
             except RelayError as error:
                 click.echo(f"{one_line(path, 1000)}: {error}", err=True)
+        for reason in dict.fromkeys(map(str, held.values())):
+            click.echo(reason, err=True)
         left = len(spool.paths())
     except OSError as error:
         raise RelayError(f"cannot use {spool.directory} ({error.strerror}): check RELAY_SPOOL_DIR") from None
@@ -125,7 +129,7 @@ def flush(address: Address, redirect: bool) -> None:
     sys.exit(bool(left))
 
 
-def _flush_file(spool: Spool, path: str, address: Address, redirect: bool) -> int:
+def _flush_file(spool: Spool, path: str, address: Address, redirect: bool, held: dict[str, OverQuota]) -> int:
     backlog = spool_recovery.claim(spool, path, None if redirect else address)
     if backlog is None:
         if os.path.exists(path):
@@ -133,5 +137,5 @@ def _flush_file(spool: Spool, path: str, address: Address, redirect: bool) -> in
         return 0
     with closing(backlog):
         count = len(backlog)
-        spool_recovery.send(backlog, address)
+        spool_recovery.send_in_turn(backlog, address, held)
     return count

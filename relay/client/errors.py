@@ -1,9 +1,10 @@
 """What can go wrong between a client and the relay. Each message is one sentence, and holds no token."""
 
 import os
+import re
 
 from relay.text import one_line
-from relay.wire import Close
+from relay.wire import OVER_QUOTA, Close
 
 # Besides 5xx: a proxy on the way says these when it is busy.
 BUSY_STATUSES = (408, 429)
@@ -17,6 +18,15 @@ class RelayError(Exception):
 
 class Unreachable(RelayError):
     """The relay is away or busy. Trying again may work."""
+
+
+class OverQuota(Unreachable):
+    """The token has used up one of its quotas. Trying again works once there is room."""
+
+    @property
+    def counts(self) -> str:
+        """`connections`, `runs`, `requests` or `bytes`."""
+        return found[1] if (found := re.match(OVER_QUOTA, str(self))) else ""
 
 
 class Refused(RelayError):
@@ -44,6 +54,8 @@ def explain_close(code: int = 1006, reason: str = "") -> RelayError:
 
 def explain_status(node: object, status: int, body: bytes) -> RelayError:
     said = one_line(body.decode(errors="replace").strip(), 400)
+    if status == 429 and re.match(OVER_QUOTA, said):
+        return OverQuota(said)
     if status >= 500 or status in BUSY_STATUSES:
         return Unreachable(f"the relay at {node} is not available: {said if status == 503 else status}")
     if status in (400, 401, 403) or said.startswith(("there is no run", "there is no approval")):

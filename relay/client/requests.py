@@ -88,6 +88,10 @@ class OpenRequests:
         for pos in list(self._by_pos):
             self.answer(pos, answer)
 
+    def fail_after(self, line: int, note: str) -> None:
+        for pos in [pos for pos in self._by_pos if pos > line]:
+            self.answer(pos, Answer(False, "failed", note))
+
     def fail_line(self, line: int, note: str) -> None:
         """Fail the request that this line is a part of."""
         for pos, request in list(self._by_pos.items()):

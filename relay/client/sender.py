@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 from relay import wire
 from relay.client.backlog import Backlog, stand_in
-from relay.client.errors import Closed, not_a_relay
+from relay.client.errors import Closed, OverQuota, not_a_relay
 from relay.client.requests import Answer, OpenRequests, Request
+from relay.text import one_line
 
 # A frame costs far more than a line, but a huge one would hold up its own acknowledgement.
 BATCH_BYTES = 256 << 10
@@ -31,6 +32,10 @@ class Sender:
         self.cancel: wire.Cancelled | None = None
         self.takes_messages = False
         self.welcomed = False
+        # Why the relay takes no more lines for now, although it is connected.
+        self.held: OverQuota | None = None
+        # Whether a request among those lines waits with them, or fails.
+        self.waits_for_room = True
         # How many lines the relay has taken, in all of this sender's streams.
         self.delivered = 0
         self._observe = observe
@@ -43,7 +48,7 @@ class Sender:
 
     @property
     def query(self) -> dict[str, str]:
-        return self.backlog.query | ({"takes": "messages"} if self.takes_messages else {})
+        return self.backlog.query | {"held": "1"} | ({"takes": "messages"} if self.takes_messages else {})
 
     @property
     def line_bytes_max(self) -> int:
@@ -53,6 +58,7 @@ class Sender:
         self.backlog.append(*lines)
         if request:
             self.requests.add(self.backlog.end, request)
+            self._fail_held_requests()
 
     def add_prompt(self, line: bytes, before: int = wire.SEQ_MAX) -> None:
         """A line that makes the relay lift a person's cancel, if that has a seq below `before`."""
@@ -86,6 +92,9 @@ class Sender:
         match message:
             case wire.Ack():
                 self.backlog.acknowledge(message.pos)
+                self.held = None
+            case wire.Held():
+                self.held = OverQuota(one_line(message.reason, 400))
             case wire.Welcome():
                 self._resume(message)
             case wire.Decision() | wire.Answered() | wire.Edited() if message.stream != self.backlog.stream:
@@ -100,7 +109,7 @@ class Sender:
 
     def disconnected(self, cause: BaseException) -> bool:
         """Returns whether to connect again at once, since the next try will go differently."""
-        self.welcomed = False
+        self.welcomed, self.held = False, None
         largest, self._largest_frame = self._largest_frame, 0
         if isinstance(cause, Closed) and cause.code == wire.Close.TOO_LARGE and largest > FRAME_BYTES_MIN:
             self._refused_bytes = largest
@@ -132,9 +141,15 @@ class Sender:
                 self.requests.answer(message.pos, Answer(False, "abandoned", "no decision will come"))
             case wire.Rejected():
                 self.requests.fail_line(message.pos, f"the request was not accepted: {message.reason}")
+            case wire.Held():
+                self._fail_held_requests()
             case wire.Cancelled() if self.cancel:
                 # The relay denies only what it had at the time, and a request may have crossed the cancel.
                 self.requests.answer_all(answer_to(message))
+
+    def _fail_held_requests(self) -> None:
+        if self.held and not self.waits_for_room:
+            self.requests.fail_after(self.backlog.acknowledged, str(self.held))
 
 
 def too_large(line: bytes, bytes_max: int) -> str:

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from relay.client.address import Address
 from relay.client.backlog import Backlog, settled
-from relay.client.errors import Refused, RelayError
+from relay.client.errors import OverQuota, Refused, RelayError
 from relay.client.spool import Spool
 from relay.client.sync_sender import SyncSender
 
@@ -49,10 +49,26 @@ def send(backlog: Backlog, address: Address, deadline: float = float("inf")) -> 
 
 
 def send_all(spool: Spool, address: Address, run: str | None = None, deadline: float = float("inf")) -> None:
-    """Raises `Unreachable` as soon as the relay is."""
+    """Raises `Unreachable` as soon as the relay is, and `OverQuota` once every run has been tried."""
+    held: dict[str, OverQuota] = {}
     for backlog in claim_each(spool, address, run):
-        with closing(backlog), suppress(Refused):
-            send(backlog, address, deadline)
+        with closing(backlog), suppress(Refused, OverQuota):
+            send_in_turn(backlog, address, held, deadline)
+    if held:
+        raise next(iter(held.values()))
+
+
+def send_in_turn(
+    backlog: Backlog, address: Address, held: dict[str, OverQuota], deadline: float = float("inf")
+) -> None:
+    """`held` gathers the runs that found no room. Their later files wait, and another's may make room."""
+    if backlog.run in held:
+        raise held[backlog.run]
+    try:
+        send(backlog, address, deadline)
+    except OverQuota as error:
+        held[backlog.run] = error
+        raise
 
 
 def withdrawals(backlog: Backlog) -> list[bytes]:

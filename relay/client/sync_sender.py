@@ -15,7 +15,7 @@ from relay.client.sync_websocket import WebSocket
 
 
 class SyncSender(Sender):
-    """Every wait ends at a `time.monotonic` deadline, by raising `Unreachable`."""
+    """Every wait ends at a `time.monotonic` deadline, by raising `Unreachable`. None is for a quota."""
 
     def __init__(
         self, address: Address, backlog: Backlog, observe: Callable[[wire.Message], None] = lambda _: None
@@ -72,6 +72,8 @@ class SyncSender(Sender):
             raise not_a_relay() from None
         for message in filter(None, messages):
             self.receive(message)
+        if self.held:
+            raise self.held
 
     def _hang_up(self, cause: Exception) -> bool:
         socket, self._socket = self._socket, None

@@ -22,7 +22,7 @@ from relay.client import log_formats, naming, transport
 from relay.client.address import Address
 from relay.client.async_sender import AsyncSender
 from relay.client.backlog import Backlog, note
-from relay.client.errors import RelayError, Unreachable
+from relay.client.errors import OverQuota, RelayError, Unreachable
 from relay.client.masking import Mask
 from relay.client.sender import IN_FLIGHT_BYTES_MAX, too_large
 from relay.client.source import Line, Replaced, Source
@@ -93,14 +93,19 @@ class _Stream:
         # The file's line numbers of what is in the backlog.
         self._numbers: deque[int] = deque()
         self._progress = asyncio.Event()
+        self._crowded_out = False
 
     @property
     def behind(self) -> bool:
         return self.pos < self._backlog.end
 
-    async def open(self) -> None:
+    async def open(self, make_room: Callable[[], Awaitable[None]]) -> None:
         self._talking = asyncio.create_task(self._stay_connected())
-        await self._wait_until(lambda: self._sender.welcomed)
+        while not self._sender.welcomed:
+            self._crowded_out = False
+            await self._wait_until(lambda: self._sender.welcomed or self._crowded_out)
+            if not self._sender.welcomed:
+                await make_room()
 
     async def send(self, lines: list[Line]) -> None:
         known = max(0, self._backlog.end - self.pos)
@@ -159,6 +164,11 @@ class _Stream:
             while True:
                 try:
                     await self._sender.talk()
+                except OverQuota as error:
+                    # An import's run ends with its last connection, so closing one frees that too.
+                    self._crowded_out = error.counts == "connections" or self._upload.options.history
+                    self._progress.set()
+                    await self._upload.wait_for_room(error)
                 except Unreachable as error:
                     await self._upload.wait_out(error)
         finally:
@@ -172,6 +182,8 @@ class _Stream:
             while len(self._numbers) > len(self._backlog):
                 self._numbers.popleft()
             self._progress.set()
+        elif isinstance(message, wire.Held):
+            self._upload.say_once(self._sender.held)
         elif not isinstance(message, wire.Rejected):
             self._upload.hear(self, message)
         elif message.pos > self._backlog.acknowledged:
@@ -215,6 +227,7 @@ class Upload:
         self._heard: set[bytes] = set()
         self._connected_at: float | None = None
         self._away_since: float | None = None
+        self._said = ""
         self._waits = transport.backoff()
 
     async def run(self) -> None:
@@ -250,6 +263,16 @@ class Upload:
             elif not stream.mismatched and (key := wire.encode(message)) not in self._heard:
                 self._heard.add(key)
                 self.options.on_message(message)
+
+    def say_once(self, quota: OverQuota | None) -> None:
+        if str(quota) != self._said:
+            self._said = str(quota)
+            self.options.on_status(f"{quota}; waiting for room")
+
+    async def wait_for_room(self, quota: OverQuota) -> None:
+        self._connected_at, self._away_since = time.monotonic(), None
+        self.say_once(quota)
+        await asyncio.sleep(next(self._waits))
 
     async def wait_out(self, error: Unreachable) -> None:
         if self._away_since is None:
@@ -356,11 +379,15 @@ class Upload:
         was_open = self._open.pop(stream.run, None)
         self._open[stream.run] = stream
         if len(self._open) > CONNECTIONS_MAX:
+            await self._close_least_used()
+        if not was_open:
+            await stream.open(self._close_least_used)
+
+    async def _close_least_used(self) -> None:
+        if len(self._open) > 1:
             idle = next(iter(self._open.values()))
             await idle.drain()
             await self._open.pop(idle.run).close()
-        if not was_open:
-            await stream.open()
 
     def _run_of(self, line: bytes) -> str:
         if log := self.log:

@@ -15,7 +15,7 @@ from relay.client import spool_recovery, transport
 from relay.client.address import Address
 from relay.client.async_sender import GOODBYE_SECONDS_MAX, AsyncSender
 from relay.client.backlog import Backlog, note, stand_in
-from relay.client.errors import RelayError, Unreachable
+from relay.client.errors import OverQuota, RelayError, Unreachable
 from relay.client.mailbox import Mailbox
 from relay.client.masking import Mask
 from relay.client.requests import Answer, Request
@@ -38,6 +38,7 @@ TICK_SECONDS = 0.005
 IDLE_TICK_SECONDS = 0.05
 IDLE_TICKS = 20
 REJECTIONS_LOGGED_MAX = 10
+QUOTA_LOG_SECONDS = 60
 
 log = logging.getLogger("relay")
 
@@ -94,6 +95,8 @@ class Worker:
         self.error: RelayError | None = None
         # Why the latest try to connect failed.
         self.absence = f"cannot reach a relay at {address} (no answer in time)"
+        # Set from a refusal for a quota until the relay takes lines again.
+        self.over_quota: OverQuota | None = None
         self.finished: Future[Remainder] = Future()
         self.finished.set_running_or_notify_cancel()
         self._address = address
@@ -119,6 +122,7 @@ class Worker:
         self._lost = 0
         self._rejections = 0
         self._away = False
+        self._quiet_until: dict[str, float] = {}
         self._waits = transport.backoff()
         self._idle_ticks = 0
         self._ticker: asyncio.TimerHandle | None = None
@@ -138,6 +142,10 @@ class Worker:
     @property
     def connected(self) -> bool:
         return self._sender.welcomed
+
+    def fail_held_requests(self) -> None:
+        """From now on a request that finds no room fails, and does not wait for it."""
+        self._sender.waits_for_room = False
 
     def hurry(self) -> None:
         """Try the relay now, if the next try was planned for later."""
@@ -290,7 +298,12 @@ class Worker:
     def _observe(self, message: wire.Message) -> None:
         match message:
             case wire.Ack() | wire.Welcome():
+                if self.over_quota and (isinstance(message, wire.Ack) or not len(self._backlog)):
+                    self.over_quota = None
                 self._progressed()
+            case wire.Held() if self._sender.held:
+                self._note_quota(self._sender.held)
+                self._backlog.spill()
             case wire.Told():
                 self._mailbox.put(message)
             case wire.Cancelled():
@@ -305,6 +318,13 @@ class Worker:
                 if self._rejections <= REJECTIONS_LOGGED_MAX:
                     run = self._backlog.run
                     log.warning("relay: event %d of run %s was not accepted: %s", pos, run, one_line(reason))
+
+    def _note_quota(self, error: OverQuota) -> None:
+        """A token that hovers at its quota is refused over and over, which is said once a minute."""
+        self.over_quota = error
+        if self._loop.time() >= self._quiet_until.get(str(error), 0):
+            self._quiet_until = {str(error): self._loop.time() + QUOTA_LOG_SECONDS}
+            log.warning("relay: %s; events are kept, and approvals wait", error)
 
     def _confess(self) -> None:
         """Once there is room again, say in the run that events were dropped."""
@@ -351,7 +371,9 @@ class Worker:
                     await self._send_leftovers(self._backlog.run)
                 await self._sender.talk()
             except Unreachable as error:
-                if not self._away:
+                if isinstance(error, OverQuota):
+                    self._note_quota(error)
+                elif not self._away:
                     log.warning("relay: %s; events are kept, and approvals wait", error)
                 self._away, self.absence = True, str(error)
                 self._mailbox.clear()

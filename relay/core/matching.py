@@ -22,9 +22,7 @@ class Selector(Struct, kw_only=True, forbid_unknown_fields=True):
     labels: dict[str, Patterns] = {}
 
     def __post_init__(self) -> None:
-        # It would match nothing, and a deny rule or a budget would silently not hold.
-        if any(re.match(r"relay_[a-z]+_[0-9a-f]{16}", name) for name in listed(self.token)):
-            raise ValueError("token takes a token's name, as relay token list shows it, and not the secret")
+        check_tokens(self.token)
 
     def selects(self, owner: str, labels: Mapping[str, str]) -> bool:
         if not fits(self.token, owner):
@@ -46,6 +44,12 @@ def fits(patterns: str | Sequence[str] | None, text: str) -> bool:
     if isinstance(patterns, str):
         return _fits_stars(patterns, text) if "*" in patterns else patterns == text
     return patterns is None or any(fits(pattern, text) for pattern in patterns)
+
+
+def check_tokens(patterns: str | list[str] | None, key: str = "token") -> None:
+    """A secret would match nothing, and a deny rule, a budget or a quota would silently not hold."""
+    if any(re.match(r"relay_[a-z]+_[0-9a-f]{16}", name) for name in listed(patterns)):
+        raise ValueError(f"{key} takes a token's name, as relay token list shows it, and not the secret")
 
 
 def check_name(name: str) -> None:

@@ -139,6 +139,7 @@ class Daemon:
                     Upkeep(hub, self._settings).run(),
                     services.access.run(),
                     services.policy.run(),
+                    services.quotas.run(),
                     services.feed.run(),
                     services.metrics.run(),
                     self._systemd.run(lambda: hub.trouble),
@@ -154,6 +155,7 @@ class Daemon:
                 chore.cancel()
             hub.stop()
             await committing
+            await services.quotas.save()
             await acceptor.close_connections()
 
     async def _ping(self, services: Services) -> None:

@@ -1,4 +1,4 @@
-"""The settings for deadlines, rules, budgets, prices and notifications. A reload replaces them all."""
+"""Deadlines, rules, budgets, prices, quotas and notifications. A reload replaces all these settings."""
 
 import logging
 from collections import Counter
@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from relay.core.budgets import Budget
 from relay.core.matching import Pattern, Selector, check_name, fits, listed
 from relay.core.prices import Price
+from relay.core.quotas import Quota
 from relay.core.rules import Rule
 from relay.units import Duration
 
@@ -81,6 +82,7 @@ class PolicySettings(Struct, kw_only=True):
     rule: Rule | list[Rule] = []
     budget: Budget | list[Budget] = []
     price: Price | list[Price] = []
+    quota: Quota | list[Quota] = []
     notify: Destination | list[Destination] = []
 
     def __post_init__(self) -> None:

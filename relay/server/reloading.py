@@ -45,6 +45,7 @@ async def reload(services: Services, read_settings: Callable[[], Settings]) -> N
     services.settings, services.acceptor.tls, services.metrics.reload_failed = new, context, False
     services.access.settings = new
     services.policy.reload(new)
+    services.quotas.reload(new)
     logs.configure(new)
     if waiting := [name for name, value in fixed.items() if getattr(wanted, name) != value]:
         log.warning("changes to %s take a restart", ", ".join(waiting))

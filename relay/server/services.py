@@ -6,6 +6,7 @@ from relay.server.dashboard.results import Results
 from relay.server.metrics import Metrics
 from relay.server.net.acceptor import Acceptor
 from relay.server.policy import Policy
+from relay.server.quotas import Quotas
 from relay.server.settings import Settings
 from relay.server.state.hub import Hub
 from relay.server.viewers import Viewers
@@ -21,6 +22,8 @@ class Services:
         self.access = Access(settings, self.connections, hub.clock)
         self.viewers = Viewers(hub)
         self.policy = Policy(hub, settings, self.access.keyring)
+        self.quotas = Quotas(hub, settings)
         self.feed = Feed(hub, self.policy, settings)
         self.results = Results()
         self.metrics = Metrics(hub, acceptor, self.access, self.viewers, self.policy, settings.lost_seconds)
+        self.metrics.registry.register(self.quotas)

@@ -12,6 +12,7 @@ from tests.cli.test_redact import KEY, redact
 from tests.client.support import events, numbers, pending, popen, spool_files, start_with_tokens
 from tests.core.support import some_command
 from tests.journal.test_retention import contents, source, write_files
+from tests.server.support import reload
 from tests.support import PATIENCE_SECONDS, ROOT, SAMPLES, ask, environment, line, sample, until
 
 RELEASED = "9394c0e"
@@ -302,3 +303,15 @@ def test_its_rules_allow_nothing_that_they_did_not_and_deny_all_that_they_did(re
     changes = Counter(zip(then, now, strict=True))
     assert not changes.keys() & {("ask", "allow"), ("deny", "allow"), ("deny", "ask")}
     assert min(changes[action, action] for action in actions) > 100
+
+
+def test_its_client_is_told_of_a_quota_spools_and_goes_on_once_there_is_room(released, start, config):
+    daemon = start("[quota]\nbytes_per_day = 1")
+    with popen(*released.python, "-c", AGENT % (60, PATIENCE_SECONDS), RELAY_URL=daemon.url) as agent:
+        assert b"the token local is at its quota of 1 bytes a day" in agent.stderr.readline()
+        assert spool_files()
+        config("")
+        reload(daemon)
+        daemon.decide(pending(daemon)["approval"])
+        assert agent.stdout.read() == b"True person \n"
+    assert numbers(daemon) == [1] and not spool_files()

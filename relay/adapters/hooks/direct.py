@@ -12,13 +12,13 @@ from typing import Any
 
 from relay import wire
 from relay.adapters.hooks.harness import HookCall, Options
-from relay.adapters.hooks.link import GAVE_WAY, LOOK_SECONDS, STOPPED, address_of
+from relay.adapters.hooks.link import GAVE_WAY, LOOK_SECONDS, STOPPED, address_of, spooling
 from relay.adapters.hooks.runner import HEADLESS_PATIENCE_SECONDS, Runner, Say
 from relay.adapters.hooks.session_state import SessionState
 from relay.client import naming, spool_recovery
 from relay.client.address import Address
 from relay.client.backlog import Backlog, delivered
-from relay.client.errors import Refused, RelayError, Unreachable
+from relay.client.errors import OverQuota, Refused, RelayError, Unreachable
 from relay.client.masking import Mask
 from relay.client.requests import Answer, Request
 from relay.client.spool import Spool
@@ -38,6 +38,11 @@ def run(call: HookCall, options: Options, began: float, say: Say, show: Say) -> 
         state.remove()
     if link.refusal and not runner.fails_closed:
         raise link.refusal
+    if link.over_quota:
+        # A harness passes over the answer of a hook that fails, and shows the words of no other.
+        if not runner.answered:
+            raise RelayError(spooling(link.over_quota))
+        print(f"relay: {spooling(link.over_quota)}", file=sys.stderr)
 
 
 class _Stopped(Exception):
@@ -47,6 +52,7 @@ class _Stopped(Exception):
 class DirectLink:
     def __init__(self, call: HookCall, address: Address, spool: Spool, mask: Mask, runner: Runner) -> None:
         self.refusal: Refused | None = None
+        self.over_quota: OverQuota | None = None
         self._call = call
         self._address = address
         self._spool = spool
@@ -151,6 +157,8 @@ class DirectLink:
     def _note(self, error: RelayError) -> None:
         if isinstance(error, Refused):
             self.refusal = error
+        elif isinstance(error, OverQuota):
+            self.over_quota = error
 
     def _wait(self, request: Request, deadline: float) -> None:
         sender = self._sender
@@ -160,7 +168,10 @@ class DirectLink:
                     sender.step(deadline)
                 else:
                     sender.connect(time.monotonic() + min(left, HEADLESS_PATIENCE_SECONDS))
-            except Unreachable:
+            except Unreachable as error:
+                # A request that the relay already has waits for its decision, also for a connection.
+                if isinstance(error, OverQuota) and len(sender.backlog):
+                    raise
                 # Jittered, without importing random.
                 pause = RETRY_SECONDS * (0.5 + os.urandom(1)[0] / 255)
                 time.sleep(max(0, min(pause, deadline - time.monotonic())))

@@ -34,7 +34,7 @@ class Hook:
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self._replied = False
+        self.replied = False
         self._signed_at = time.monotonic()
         connection.settimeout(handover.SILENCE_SECONDS_MAX)
 
@@ -66,9 +66,9 @@ class Hook:
 
     def reply(self, output: bytes = b"", errors: bytes = b"", status: int = 0) -> bool:
         """Only the first reply counts. Returns whether the hook has passed it on."""
-        if self._replied:
+        if self.replied:
             return False
-        self._replied, reply = True, marshal.dumps((output, errors, status))
+        self.replied, reply = True, marshal.dumps((output, errors, status))
         try:
             self._connection.sendall(handover.REPLY + len(reply).to_bytes(4) + reply)
             return self._connection.recv(1) == handover.PASSED_ON
@@ -132,6 +132,8 @@ class Helper:
                     session.await_message(call, hook.waits, hook.wake)
                 else:
                     session.handle(call, options, began, hook.waits, hook.say, hook.show)
+                    if not hook.replied and (warning := session.take_warning()):
+                        hook.reply(errors=f"relay: {warning}\n".encode(), status=call.failure_status)
                 hook.reply()
 
     def _session_of(self, call: HookCall, options: Options) -> Session | None:

@@ -9,12 +9,13 @@ from typing import Any
 
 from relay import wire
 from relay.adapters.hooks.harness import HookCall, Options, relay_line
-from relay.adapters.hooks.link import GAVE_WAY, LOOK_SECONDS, STOPPED
+from relay.adapters.hooks.link import GAVE_WAY, LOOK_SECONDS, STOPPED, spooling
 from relay.adapters.hooks.runner import Runner, Say, give_messages
 from relay.adapters.hooks.session_state import SessionState
 from relay.client import naming
 from relay.client.address import Address
 from relay.client.backlog import delivered
+from relay.client.errors import OverQuota
 from relay.client.masking import Mask
 from relay.client.publisher import CLOSE_SECONDS, Publisher
 from relay.client.requests import Answer
@@ -24,6 +25,7 @@ from relay.client.spool import Spool
 CATCH_UP_SECONDS = 5.0
 # After a refusal, hooks do their own work for this long, and so show the reason.
 REFUSED_SECONDS = 30.0
+WARNING_SECONDS = 60.0
 
 
 class Session:
@@ -44,6 +46,7 @@ class Session:
         )
         self._latest = call
         self._opened_at = self._heard_at = time.monotonic()
+        self._quiet_until = 0.0
         self._attached = False
         self._idle = False
         self._ended = False
@@ -53,6 +56,13 @@ class Session:
     @property
     def refused(self) -> bool:
         return self._publisher.error is not None
+
+    def take_warning(self) -> str:
+        """What the agent's user should be told now, if anything. The hook that carries it shows as failed."""
+        if not (quota := self._publisher.over_quota) or time.monotonic() < self._quiet_until:
+            return ""
+        self._quiet_until = time.monotonic() + WARNING_SECONDS
+        return spooling(quota)
 
     @property
     def is_over(self) -> bool:
@@ -140,6 +150,12 @@ class _Connection(Publisher):
         super().__init__(run, **options)
         self._lock = threading.Lock()
         self._held: list[tuple[wire.Told, float]] = []
+        # A hook leaves the call to its agent's own prompt, as it does while the relay is away.
+        self._worker.fail_held_requests()
+
+    @property
+    def over_quota(self) -> OverQuota | None:
+        return self._worker.over_quota
 
     @property
     def away(self) -> str | None:

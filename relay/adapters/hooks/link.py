@@ -35,3 +35,7 @@ class Link(Protocol):
 
 def address_of(options: Options) -> Address:
     return saved.load(options.connection) if options.connection else Address.parse(options.url)
+
+
+def spooling(quota: Exception) -> str:
+    return f"{quota}: events wait in the spool until there is room"

@@ -39,6 +39,7 @@ class Runner:
         self.fails_closed = self.asking is not None and options.headless
         # Whether the agent waits for a prompt once this call is answered. None if that has not changed.
         self.idle = call.idle
+        self.answered = False
         usual = HEADLESS_PATIENCE_SECONDS if self.fails_closed else PATIENCE_SECONDS
         self._patience = options.patience or usual
         margin = min(max(options.timeout / 10, MARGIN_SECONDS[0]), MARGIN_SECONDS[1], options.timeout / 2)
@@ -51,12 +52,17 @@ class Runner:
 
     def run(self, link: Link, say: Say, show: Say) -> None:
         """`show` prints something ahead of the answer."""
+
+        def answer(output: object) -> bool:
+            self.answered = True
+            return say(output)
+
         if self.asking:
             if progress := self._call.progress():
                 show(progress)
-            self._ask(self.asking, link, say)
+            self._ask(self.asking, link, answer)
         else:
-            self._report(link, say)
+            self._report(link, answer)
 
     def _report(self, link: Link, say: Say) -> None:
         call = self._call

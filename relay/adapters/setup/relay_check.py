@@ -64,6 +64,8 @@ def check_answer(view: PublisherView, harness: str, asked_at: float) -> Iterator
         )
     else:
         yield Finding("ok", "this clock agrees with the relay's")
+    for reason in view.quotas_reached:
+        yield Finding("note", f"{one_line(reason, 400)}: what finds no room waits in the spool")
     if view.expires_at and (left := units.to_seconds(view.expires_at) - now) < EXPIRY_WARNING_SECONDS:
         yield Finding("note", f"the token expires in {units.spell_duration(left)}: connect with a new one")
 

@@ -4,16 +4,20 @@ import asyncio
 import re
 import uuid
 from collections import deque
+from functools import partial
 from http import HTTPStatus
 
 import msgspec
 
 from relay import units, wire
 from relay.core import commands, messages
+from relay.core.quotas import Limit
 from relay.dialects.table import DIALECTS, unknown_dialect
 from relay.server.api.request import Request
 from relay.server.net.request import Refusal
+from relay.server.quotas.held_lines import HeldLines
 from relay.server.state.hub import RECORD_BYTES, Unavailable
+from relay.server.state.order import Reply
 from relay.wire import Close, Message
 
 # A publisher gets this much of the event loop at a time, however large its frames.
@@ -39,6 +43,7 @@ def serve(request: Request) -> None:
             )
     if (dialect := request.query.get("dialect")) is not None and dialect not in DIALECTS:
         raise Refusal(HTTPStatus.BAD_REQUEST, unknown_dialect(dialect))
+    understands_held = request.flag("held")
     history, trusted = request.flag("history"), caller.role is None
     opening = commands.Open(units.now(), run, stream, caller.name, labels, trusted, settings.max_labels)
     # What a later version offers is passed over, so that its clients still connect.
@@ -48,8 +53,11 @@ def serve(request: Request) -> None:
         raise Unavailable(hub.trouble)  # Refused outright, a client or proxy moves on to the next node.
     if hub.trouble is None and (refusal := request.queries.refusal(opening)):
         raise Refusal(HTTPStatus.FORBIDDEN if refusal.by else HTTPStatus.BAD_REQUEST, refusal.message)
+    if limit := (account := request.services.quotas.account(caller.name)).limit_on_opening(run, stream):
+        # Not 503, for which a proxy would take this node from every other token too.
+        raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, account.refuse(limit), {"Retry-After": "3"})
     if request.upgrade(hub.order.fit_frame(settings.max_frame_size)):
-        PublishEndpoint(request, opening, history, dialect or "")
+        PublishEndpoint(request, opening, history, dialect or "", understands_held)
 
 
 def _id(request: Request, name: str) -> str:
@@ -64,7 +72,9 @@ def _id(request: Request, name: str) -> str:
 class PublishEndpoint:
     must_answer_pings = True
 
-    def __init__(self, request: Request, opening: commands.Open, history: bool, dialect: str) -> None:
+    def __init__(
+        self, request: Request, opening: commands.Open, history: bool, dialect: str, understands_held: bool
+    ) -> None:
         self._hub = hub = request.services.hub
         self._queries = request.queries
         self._settings = settings = request.services.settings
@@ -74,6 +84,10 @@ class PublishEndpoint:
         self._dialect = dialect
         self.takes_messages = bool(opening.takes)
         self._last_handed = 0
+        self._account = request.services.quotas.account(opening.owner)
+        self._account.arrive(opening.run, opening.stream)
+        self._understands_held = understands_held
+        self._held: HeldLines | None = None
         # From the welcome, and 0 until then.
         self._run_seq = 0
         # What was read but not yet submitted. While any is left the socket is not read, which bounds it.
@@ -134,8 +148,12 @@ class PublishEndpoint:
 
     def received(self, messages: list[bytes]) -> None:
         data = b"\n".join(messages)
-        if not self._waiting and len(data) <= SMALL_READ_BYTES and self._hub.has_room:
-            self._submit(wire.split_lines(data))
+        if self._held and not (self._frames or self._lines):
+            self._held.keep(data)
+            return
+        simple = len(data) <= SMALL_READ_BYTES and not self._account.limits_lines
+        if simple and not self._waiting and self._hub.has_room:
+            self._submit(wire.split_lines(data), self._replied)
             if not self._connection.is_writable:
                 self._pace()
             return
@@ -151,8 +169,8 @@ class PublishEndpoint:
             self.hand_messages()
         # Until the welcome, nothing: it is followed by all that is owed.
         elif self._run_seq:
-            if self._ack and isinstance(message, wire.Cancelled):
-                # So the client can tell whether its latest prompt came before this cancel, or lifts it.
+            if self._ack and isinstance(message, wire.Cancelled | wire.Held):
+                # So the client can tell which lines are held, and whether its latest prompt lifts a cancel.
                 self._outbox.append(wire.encode(wire.Ack(self._ack)))
                 self._ack = 0
             self._outbox.append(wire.encode(message))
@@ -180,6 +198,7 @@ class PublishEndpoint:
         self._leave()
 
     def closed(self) -> None:
+        self._account.leave(self._opening.run, self._opening.stream)
         self._unblock()
         if not (self._frames or self._lines):
             self._leave()
@@ -191,6 +210,7 @@ class PublishEndpoint:
 
     def _leave(self) -> None:
         hub, run = self._hub, self._opening.run
+        self._end_hold()
         hub.presence.leave(run, self._opening.stream, self)
         if (
             self._history
@@ -202,7 +222,7 @@ class PublishEndpoint:
             if imported and imported.history and not imported.live and not imported.ended:
                 hub.submit(commands.End(units.now(), run, "relay", "expired", imported.last_seq))
 
-    def _submit(self, lines: list[bytes]) -> None:
+    def _submit(self, lines: list[bytes], reply: Reply) -> None:
         if lines:
             opening, settings = self._opening, self._settings
             command = commands.Publish(
@@ -218,7 +238,7 @@ class PublishEndpoint:
                 dialect=self._dialect,
                 limits=self._limits,
             )
-            self._hub.submit(command, self._replied)
+            self._hub.submit(command, reply)
 
     def _take_turn(self) -> None:
         if self._connection.is_open and not self._connection.is_writable:
@@ -226,8 +246,12 @@ class PublishEndpoint:
             self._pace()
             return
         hub, self._waiting = self._hub, False
-        if hub.has_room:
-            self._submit(self._next_lines())
+        if hub.has_room and (lines := self._next_lines()):
+            if self._account.limits_lines:
+                self._submit_within_quota(lines)
+                return
+            self._end_hold()
+            self._submit(lines, self._replied)
         if self._frames or self._lines:
             self._waiting = True
             if hub.has_room:
@@ -238,6 +262,46 @@ class PublishEndpoint:
             # A client may send its last frames and hang up without waiting for their ack.
             self._leave()
         self._pace()
+
+    def _submit_within_quota(self, lines: list[bytes]) -> None:
+        """The next turn waits for this one's reply: in a cluster, only then do its lines count."""
+
+        def replied(replies: list[Message]) -> None:
+            self._replied(replies)
+            asyncio.get_running_loop().call_soon(self._take_turn)
+
+        count, limit = self._account.fit(self._opening.run, lines, self._dialect, self._history)
+        self._waiting, self._lines = True, lines[count:] + self._lines
+        if count:
+            self._end_hold()
+            self._submit(lines[:count], replied)
+        else:
+            self._hold(limit)
+        self._pace()
+
+    def _hold(self, limit: Limit) -> None:
+        if not (self._held and self._held.limit == limit):
+            self._end_hold()
+            reason, hang_up = self._account.refuse(limit), partial(self.close, Close.TRY_LATER)
+            self._held = HeldLines(limit, reason, self._understands_held, self._resume, hang_up)
+            self._account.held[self._held] = None
+            self.tell(wire.Held(reason))
+            self._flush()
+        if self._frames:
+            self._frames[0] = self._frames[0][self._offset :]
+        self._held.keep(b"\n".join([*self._lines, *self._frames]), tried=True)
+        self._lines, self._frames, self._offset = [], deque(), 0
+        if not self._connection.is_open:
+            self._leave()
+
+    def _resume(self, data: bytes) -> None:
+        self._frames.append(data)
+        self._take_turn()
+
+    def _end_hold(self) -> None:
+        if self._held:
+            del self._account.held[self._held]
+            self._held = None
 
     def _next_lines(self) -> list[bytes]:
         if not self._lines and self._frames:

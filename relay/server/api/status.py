@@ -34,4 +34,5 @@ async def publisher(request: Request) -> Response:
     caller, hub = request.caller, request.services.hub
     if hub.trouble:
         return plain(HTTPStatus.SERVICE_UNAVAILABLE, hub.trouble)
-    return json_response(PublisherView(caller.name, caller.expires_at, units.now(), list(DIALECTS)))
+    reached = request.services.quotas.account(caller.name).reached()
+    return json_response(PublisherView(caller.name, caller.expires_at, units.now(), list(DIALECTS), reached))

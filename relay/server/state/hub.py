@@ -86,6 +86,8 @@ class Hub:
         # Called for a new request before its commit: a command submitted now shares that commit.
         # With it comes its whole call, unless that was set aside in an earlier commit.
         self.on_asked: list[Callable[[Approval, Asked | None], None]] = []
+        # Called with lines that were applied, from any node, and about what they take in the journal.
+        self.on_published: list[Callable[[commands.Publish, int], None]] = []
         # Called after each batch's messages, so that a connection sends its own in one frame.
         self.to_flush: list[Callable[[], None]] = []
         # Called with the cause when this node loses its cluster.
@@ -241,7 +243,10 @@ class Hub:
             replies = []
         self._replies.append((reply, replies, len(effects.outgoing)))
         if type(command) is commands.Publish:
-            self.batch_bytes += sum(map(len, command.lines)) + RECORD_BYTES * len(command.lines)
+            size = sum(map(len, command.lines)) + RECORD_BYTES * len(command.lines)
+            self.batch_bytes += size
+            for count in self.on_published:
+                count(command, size)
         self._wake.set()
         if len(effects.asked) > asked:
             for approval, observer in product(effects.asked[asked:], self.on_asked):

@@ -94,6 +94,11 @@ class Queries:
         approval = self._entities.approval(number)
         return approval if approval and self._has_approval(approval) else None
 
+    def live_run(self, id: str) -> Run | None:
+        """It never has to read the index."""
+        run = self._entities.runs.get(id)
+        return run if run and not run.ended and self._has_run(run) else None
+
     def live_runs(self) -> Iterator[Run]:
         return (run for run in self._entities.runs.values() if not run.ended and self._has_run(run))
 
@@ -111,6 +116,10 @@ class Queries:
 
     def rule_entry(self, name: str) -> RuleEntry:
         return self._entities.rule(name) or RuleEntry(name)
+
+    def pending(self, run: Run) -> list[Approval]:
+        waiting = self._entities.open_in(run)
+        return [*waiting.pending_calls.values(), *waiting.pending_questions.values()]
 
     def oldest_pending(self, run: Run) -> Approval | None:
         """A call if one waits, and otherwise a question."""
