@@ -35,7 +35,7 @@ from bench.rows import ROWS
 from bench.systems.base import Failure
 from bench.systems.nats import Nats
 from bench.systems.redis import Redis
-from bench.systems.relay import Relay
+from bench.systems.relay import Relay, TeamRelay
 from relay import __version__
 from tests.support import find_program
 
@@ -59,7 +59,7 @@ async def measure(row, system, disk, **options):
     gc.disable()
     with tempfile.TemporaryDirectory(prefix="relay-bench-", dir=disk) as directory:
         try:
-            async with SYSTEMS[system](Path(directory), row.nodes) as started:
+            async with (TeamRelay if row.team else SYSTEMS[system])(Path(directory), row.nodes) as started:
                 return asdict(await row.load(Trial(started, **options)))
         except (Failure, OSError) as error:
             return {"failure": str(error) or type(error).__name__}

@@ -1,6 +1,7 @@
 """The loads. Each takes a fresh system, gives one figure, and fails unless every event arrived."""
 
 import asyncio
+import itertools
 import json
 import math
 import re
@@ -8,10 +9,12 @@ import shlex
 import signal
 import subprocess
 import time
+from collections import deque
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
-from bench.lines import ORDINARY
+from bench.lines import ACP, HOOKS, ORDINARY
 from bench.systems.base import Failure, System
 from bench.systems.relay import Decider
 
@@ -183,6 +186,66 @@ async def throughput(trial, publishers=50, per_frame=100, in_flight=100, lines=O
     async with flooding(publishers, per_frame, in_flight, lines):
         taken = await trial.watch(lambda: acked(publishers))
     await check_arrived(system, old + publishers)
+    return taken.as_rate()
+
+
+async def recorded(trial, declared=True):
+    """Half of the publishers send hook lines, and half ACP lines. The relay's adapters declare which."""
+    hooks, acp = [
+        await trial.system.publishers(trial.scaled(25), dialect, **({"dialect": dialect} if declared else {}))
+        for dialect in ("claude-code", "acp")
+    ]
+    async with flooding(hooks, lines=HOOKS), flooding(acp, lines=ACP):
+        taken = await trial.watch(lambda: acked(hooks + acp))
+    await check_arrived(trial.system, hooks + acp)
+    return taken.as_rate()
+
+
+async def hook_fleet(trial, sessions=1000, per_second=2):
+    """Milliseconds to each ack. Every session keeps one connection, as the hooks' helper does."""
+    publishers = await trial.system.publishers(trial.scaled(sessions), dialect="claude-code")
+    sent_at, delays = {publisher: deque() for publisher in publishers}, []
+
+    def note_ack(publisher):
+        while len(times := sent_at[publisher]) > publisher.sent - publisher.acked:
+            delays.append((time.perf_counter() - times.popleft()) * 1000)
+
+    async def report():
+        async for publisher, line in evenly(publishers, per_second * len(publishers), HOOKS):
+            sent_at[publisher].append(time.perf_counter())
+            publisher.send(line)
+
+    for publisher in publishers:
+        publisher.on_ack = partial(note_ack, publisher)
+    async with running(report()):
+        taken = await trial.watch(lambda: acked(publishers))
+        measured = delays[-taken.events :]
+    await check_arrived(trial.system, publishers)
+    return taken.as_p99(measured)
+
+
+async def lone_hooks(trial, sessions=1000, at_once=20):
+    """Without their helper, hooks open a connection and a stream for each event."""
+    relay, sessions, numbers, done = trial.system, trial.scaled(sessions), itertools.count(), 0
+
+    async def report():
+        nonlocal done
+        while not enough.is_set():
+            turn, session = divmod(next(numbers), sessions)
+            publisher = relay.publisher(f"run{session}", stream=f"s{turn}", dialect="claude-code")
+            await relay.connect(publisher)
+            publisher.on_ack = publisher.close
+            publisher.send(HOOKS[(turn + session) % len(HOOKS)])
+            await publisher.ended.wait()
+            publisher.check()
+            done += 1
+
+    enough = asyncio.Event()
+    reporting = asyncio.gather(*(report() for _ in range(at_once)))
+    taken = await trial.watch(lambda: done)
+    enough.set()
+    await reporting
+    await check_stored(relay, done)
     return taken.as_rate()
 
 

@@ -74,6 +74,8 @@ class System:
         # The nodes, and whatever they need behind them.
         self.servers = list(self.nodes)
         self.connections = []
+        # What clients trust, where the servers speak TLS.
+        self.tls = None
 
     async def __aenter__(self):
         try:
@@ -101,18 +103,21 @@ class System:
 
     async def connect(self, connection, node=0):
         port = self.nodes[node % len(self.nodes)].port
-        await asyncio.get_running_loop().create_connection(lambda: connection, "127.0.0.1", port)
+        loop = asyncio.get_running_loop()
+        await loop.create_connection(lambda: connection, "127.0.0.1", port, ssl=self.tls)
         await asyncio.wait_for(connection.opened.wait(), PATIENCE_SECONDS)
         connection.check()
         self.connections.append(connection)
         return connection
 
-    async def publishers(self, count, prefix="run"):
+    async def publishers(self, count, prefix="run", **options):
         """Each has a run of its own, and they are spread over the nodes."""
         made = []
         for first in range(0, count, CONNECTING_MAX):
             numbers = range(first, min(first + CONNECTING_MAX, count))
-            made += await asyncio.gather(*(self.connect(self.publisher(f"{prefix}{n}"), n) for n in numbers))
+            made += await asyncio.gather(
+                *(self.connect(self.publisher(f"{prefix}{n}", **options), n) for n in numbers)
+            )
         return made
 
     async def until(self, condition, what, seconds=None):

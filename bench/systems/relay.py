@@ -3,18 +3,24 @@
 import asyncio
 import json
 import re
+import ssl
 import struct
 import sys
 import time
+import zlib
 from urllib.parse import urlencode
+
+import trustme
 
 from bench.lines import MARKER
 from bench.systems.base import Connection, Failure, Publisher, Server, System, Viewer
 from bench.systems.nats import start_nats
+from relay.server.auth.tokens import TokenFile
 
 TEXT, CLOSE, PING, PONG = 0x1, 0x8, 0x9, 0xA
 # Long enough to rebuild the index of the soak's journal.
 START_SECONDS_MAX = 900
+PEOPLE = 50
 RECORD_START = b'{"seq":'
 ACK_START = b'{"op":"ack","pos":'
 
@@ -36,12 +42,13 @@ class WebSocket(Connection):
 
     answer_end = b"\r\n\r\n"
     target: str
+    headers = ""
 
     def connection_made(self, transport):
         self._unread = bytearray()
         self.greeting = (
             f"GET {self.target} HTTP/1.1\r\nHost: 127.0.0.1:{transport.get_extra_info('peername')[1]}\r\n"
-            "Upgrade: websocket\r\nConnection: Upgrade\r\n"
+            f"Upgrade: websocket\r\nConnection: Upgrade\r\n{self.headers}"
             "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
         ).encode()
         super().connection_made(transport)
@@ -76,9 +83,9 @@ class WebSocket(Connection):
 
 
 class RelayPublisher(WebSocket, Publisher):
-    def __init__(self, run):
+    def __init__(self, run, **query):
         super().__init__(run)
-        self.target = f"/v1/publish?run={run}&stream=s"
+        self.target = f"/v1/publish?{urlencode({'run': run, 'stream': 's'} | query)}"
         self.on_decision = None
 
     def encode(self, lines):
@@ -157,6 +164,8 @@ class Relay(System):
     def __init__(self, directory, nodes=1, flags=()):
         super().__init__(directory, nodes)
         self._flags = flags
+        self._access = ["--no-auth"]
+        self._read_headers = ""
         self._nats = [Server(directory / f"nats{number}") for number in range(nodes if nodes > 1 else 0)]
         self.servers += self._nats
 
@@ -167,7 +176,7 @@ class Relay(System):
             cluster = ["--nats", ",".join(f"nats://127.0.0.1:{server.port}" for server in self._nats)]
         for node in self.nodes:
             place = ["--listen", f"127.0.0.1:{node.port}", "--data-dir", node.directory / "data"]
-            node.start(sys.executable, "-m", "relay", "serve", "--no-auth", *place, *cluster, *self._flags)
+            node.start(sys.executable, "-m", "relay", "serve", *self._access, *place, *cluster, *self._flags)
         for node in self.nodes:
             await self.retry(lambda node=node: self.get("/readyz", node), START_SECONDS_MAX)
 
@@ -176,13 +185,18 @@ class Relay(System):
 
     async def get(self, target, node=None):
         port = (node or self.nodes[0]).port
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        writer.write(f"GET {target} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n\r\n".encode())
+        reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=self.tls)
+        writer.write(f"GET {target} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n{self._read_headers}\r\n".encode())
         head, _, body = (await reader.read()).partition(b"\r\n\r\n")
         writer.close()
         if not head.startswith(b"HTTP/1.1 200"):
             raise Failure(f"{target}: {body.decode().strip()}")
         return body
+
+    async def metrics(self):
+        """Those without labels, by name."""
+        samples = re.findall(r"^(\w+) (\S+)$", (await self.get("/metrics")).decode(), re.MULTILINE)
+        return {name: float(value) for name, value in samples}
 
     async def runs(self, node=None):
         query = {"limit": 1000}
@@ -197,3 +211,28 @@ class Relay(System):
     async def stored(self):
         """On the node that has the fewest."""
         return min([sum([run["events"] async for run in self.runs(node)]) for node in self.nodes])
+
+
+class TeamRelay(Relay):
+    """As a team runs it: over TLS, with a token for each person's agents."""
+
+    def __init__(self, directory, nodes=1):
+        super().__init__(directory, nodes)
+        (node,), authority = self.nodes, trustme.CA()
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+            pem := directory / "server.pem"
+        )
+        self.tls = ssl.create_default_context(cadata=authority.cert_pem.bytes().decode())
+        self._access = ["--tls-cert", pem, "--tls-key", pem]
+        (data := node.directory / "data").mkdir()
+
+        def header(name, role):
+            return f"Authorization: Bearer {TokenFile(data).create(name, role)}\r\n"
+
+        self._read_headers = header("bench", "view")
+        self._publish_headers = [header(f"person{number}", "publish") for number in range(PEOPLE)]
+
+    def publisher(self, run, **query):
+        publisher = RelayPublisher(run, **query)
+        publisher.headers = self._publish_headers[zlib.crc32(publisher.run) % PEOPLE]
+        return publisher

@@ -95,7 +95,10 @@ def test_a_target_is_judged_by_medians_against_the_better_peer():
 @needs_peers
 def test_a_tiny_comparison_saves_results_that_give_the_same_table_and_a_chart(tmp_path):
     saved, chart = tmp_path / "results.json", tmp_path / "chart.svg"
-    rows = [f"--row={name}" for name in ("latency", "decide-steady", "comeback", "library")]
+    rows = [
+        f"--row={name}"
+        for name in ("latency", "decide-steady", "comeback", "library", "recorded", "fleet", "lone-hooks")
+    ]
     ran = tool(
         "compare", *rows, "--rounds=1", "--seconds=0.2", "--scale=0.03", "--disk", tmp_path, "--save", saved
     )
