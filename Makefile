@@ -1,5 +1,6 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
 # pip leaves an editable install uncompiled, and PYTHONDONTWRITEBYTECODE would keep every start slow.
 COMPILE := $(BIN)/python -m compileall -q relay
@@ -9,18 +10,18 @@ COMPILE := $(BIN)/python -m compileall -q relay
 run: install
 	@exec $(BIN)/relay serve $(ARGS)
 
-install: .venv/installed
+install: $(VENV)/installed
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses 3 $(ARGS)
 
 # Real agents take 2 GB, so every clone with the same lock file shares one installation. They need Node 24 or later.
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/relay-ci
 AGENTS := $(CACHE)/agents-$(firstword $(shell cksum tests/agents/package-lock.json))
-test-agents: install-agents .venv/installed-frameworks
+test-agents: install-agents $(VENV)/installed-frameworks
 	$(BIN)/pytest --numprocesses 3 $(or $(ARGS),tests/agents)
 
-install-agents: .venv/installed-dev $(AGENTS)/installed
+install-agents: $(VENV)/installed-dev $(AGENTS)/installed
 	@ln -sfn $(AGENTS)/node_modules tests/agents/node_modules
 
 # `npm ci` would refuse the lock file, which lacks OpenCode's builds for some other systems.
@@ -32,24 +33,24 @@ $(AGENTS)/installed:
 
 # The oldest versions that pyproject.toml allows of the libraries whose private parts are used.
 OLDEST := apprise==2.4.0 msgspec==0.19.0 nats-py==2.17.0 websockets==17.0
-test-oldest: .venv/installed-dev
-	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/oldest $(OLDEST)
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest --numprocesses 3 tests/test_library_internals.py tests/dialects \
+test-oldest: $(VENV)/installed-dev
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/oldest $(OLDEST)
+	PYTHONPATH=$(abspath $(VENV))/oldest $(BIN)/pytest --numprocesses 3 tests/test_library_internals.py tests/dialects \
 		tests/server/net/test_framing.py tests/server/api/test_http.py tests/server/api/test_publishing.py
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-dev
+bench: $(VENV)/installed-dev
 	$(BIN)/python -m bench.compare $(ARGS)
 
-soak: .venv/installed-dev
+soak: $(VENV)/installed-dev
 	$(BIN)/python -m bench.soak $(ARGS)
 
-fuzz: .venv/installed-dev
+fuzz: $(VENV)/installed-dev
 	$(BIN)/pytest --hypothesis-profile long --timeout 0 tests/journal/test_fuzz.py
 
 # Needs uv.
@@ -58,18 +59,18 @@ lock:
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
 $(BIN)/pip:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/installed: pyproject.toml requirements.lock | $(BIN)/pip
+$(VENV)/installed: pyproject.toml requirements.lock | $(BIN)/pip
 	$(INSTALL) .
 	@$(COMPILE)
 	@touch $@
 
-.venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/pip
+$(VENV)/installed-dev: pyproject.toml requirements.lock | $(BIN)/pip
 	$(INSTALL) '.[dev]'
 	@$(COMPILE)
-	@touch $@ .venv/installed
+	@touch $@ $(VENV)/installed
 
-.venv/installed-frameworks: .venv/installed-dev
+$(VENV)/installed-frameworks: $(VENV)/installed-dev
 	$(INSTALL) '.[frameworks]'
 	@touch $@

@@ -1,12 +1,12 @@
 # From the repository's root: docker build -f deploy/docker/Dockerfile -t relay .
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY relay relay
 RUN python -m venv /opt/relay \
     && /opt/relay/bin/pip install --no-cache-dir --constraint requirements.lock '.[cluster]'
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 RUN useradd --uid 10001 --no-create-home relay && install -d -m 700 -o relay -g relay /var/lib/relay
 COPY --from=build /opt/relay /opt/relay
 ENV PATH=/opt/relay/bin:$PATH \
