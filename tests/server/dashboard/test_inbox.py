@@ -38,7 +38,6 @@ def test_a_request_arrives_is_allowed_and_is_confirmed(daemon, visit):
     agent.publish(settled())
     expect(shown.get_by_role("status")).to_have_text("Allowed by you Confirmed by the agent")
     expect(page).to_have_title("Inbox · relay")
-    page.mouse.move(0, 0)
     expect(page.get_by_text("Nothing waits for you")).to_be_visible()
 
 
@@ -65,7 +64,9 @@ def test_an_edit_is_a_diff_and_a_cut_request_says_so(daemon, visit):
         "replace_all": True,
     }
     daemon.publisher().publish(
-        line(type="relay.approval_requested", id="e", tool="edit", input=edit), ask("c", "git pu", cut=True)
+        line(type="relay.approval_requested", id="e", tool="edit", input=edit),
+        ask("c", "git pu", cut=True),
+        ask("m", "curl -u [masked]"),
     )
     page = visit(daemon)
     shown = card(page, "a.py")
@@ -73,6 +74,7 @@ def test_an_edit_is_a_diff_and_a_cut_request_says_so(daemon, visit):
     expect(shown.get_by_role("insertion")).to_have_text("+ y = 3")
     expect(shown.locator(".field")).to_have_text("replace_alltrue")
     expect(card(page, "git pu")).to_contain_text("The harness cut this text short")
+    expect(card(page, "curl")).to_contain_text("A secret in this call was masked")
 
 
 def test_identical_requests_are_answered_together_or_singly(daemon, visit):

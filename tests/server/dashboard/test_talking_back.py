@@ -115,13 +115,21 @@ def test_an_idle_run_shows_its_last_words_and_takes_a_reply_or_a_dismissal(daemo
     deaf.publish(*turn("Look again", "Found it."))
     expect(card(page, "Found it.")).to_be_visible()
 
+    agent.publish(*turn("Go on", "Anything else?"))
+    again = card(page, "Anything else?")
+    again.get_by_role("textbox").fill("One more thing.")
+    agent.publish(line(type="relay.prompt", text="typed in its terminal"))
+    expect(again).to_contain_text("It went back to work")
+    button(again, "Send").click()
+    agent.expect(op="message", text="One more thing.")
+
     page.evaluate("location.hash = '#/runs/talks'")
     messages = page.get_by_role("region", name="Messages")
     messages.get_by_label("Message to the agent").fill("And stop.")
     button(messages, "Send").click()
     agent.expect(op="message", text="And stop.")
     agent.publish(line(type="relay.run_ended"))
-    expect(messages.locator(".pill")).to_have_text(["not confirmed", "arrived"])
+    expect(messages.locator(".pill")).to_have_text(["not confirmed", "not confirmed", "arrived"])
 
 
 def test_a_draft_outlives_a_merge_a_reload_and_being_beaten_and_is_never_cut(daemon, visit):

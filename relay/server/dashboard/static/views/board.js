@@ -13,13 +13,11 @@ import { SETTLING_MS } from "./card_frame.js";
 import { IdleCard } from "./idle_card.js";
 
 const CARDS_AT_A_TIME = 30;
-// After a tap, a phone goes on saying that the finger hovers there.
-const hovers = matchMedia("(hover: hover)");
 
 /** How many cards must stay as they are: all down to the last one that is in use, or open and on the screen. */
 function countHeld(list, cards, items, now) {
   const inUse = (element, index) => {
-    if (element.matches(".open:focus-within, :has(textarea:focus)") || (hovers.matches && element.matches(":hover"))) return true;
+    if (element.matches(".open:focus-within, :has(textarea:focus)")) return true;
     const { since, members } = cards[index];
     // Identical requests that come together share a card, since nobody has read the first by then.
     const read = now - since >= SETTLING_MS && element.matches(".open") && isOnScreen(element);

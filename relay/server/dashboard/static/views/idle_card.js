@@ -25,19 +25,22 @@ export function IdleCard({ members: [item] }) {
   // The card shows the run as it was when its turn ended, but for how its messages stand.
   const asSeen = useRef(item).current;
   const run = store.runs.get(item.run) ?? item;
-  const { box, button, progress } = useMessage(asSeen, "Reply to the agent");
+  const [closed, replySeq] = [useRef(false), useRef()];
+  const { text, box, button, progress } = useMessage(asSeen, "Reply to the agent", closed.current);
+  if (!closed.current) replySeq.current = run.messages.findLast(({ at, state }) => at > item.at || state === "waiting")?.seq;
+  closed.current ||= !isPending(item) && !text;
   const subject = `dismiss ${keyOf(item)}`;
-  const open = isPending(item) && (sent(subject)?.state ?? "failed") === "failed";
+  // A reply that was begun can still be sent once the run is back at work.
+  const open = isPending(item) ? (sent(subject)?.state ?? "failed") === "failed" : text !== "" && !run.idle && run.state !== "ended";
   const replies = takesMessages(asSeen);
-  const reply = run.messages.findLast(({ at, state }) => at > item.at || state === "waiting");
+  const reply = run.messages.find(({ seq }) => seq === replySeq.current);
   const status = progress || (reply && html`<${Message} message=${reply} />`);
+  const became = !isPending(item) && html`<b class="became">${whatBecameOf(run)}</b>`;
 
   const actions = html`${replies && button}
-    <span class="status">${open && (replies ? status : html`<span class="muted">It takes no messages: reply where it runs.</span>`)}</span>
-    <${AnswerButton} class="button" chord="send" shortcut="x" onPress=${() => send(subject, { op: "dismiss", run: item.run, since: item.at })}>Dismiss<${Key}>x<//><//>`;
-  const result = isPending(item)
-    ? html`<${Sent} subject=${subject} what="Your dismissal" done="Sent." />`
-    : html`<b class="became">${whatBecameOf(run)}</b>${status}`;
+    <span class="status">${open && (replies ? progress || became || status : html`<span class="muted">It takes no messages: reply where it runs.</span>`)}</span>
+    <${AnswerButton} class="button" chord="send" shortcut="x" obstacle=${became && "the run no longer waits"} onPress=${() => send(subject, { op: "dismiss", run: item.run, since: item.at })}>Dismiss<${Key}>x<//><//>`;
+  const result = became ? [became, status] : html`<${Sent} subject=${subject} what="Your dismissal" done="Sent." />`;
 
   return html`<${CardFrame} label="${nameOf(item)} waits for a prompt" open=${open} actions=${actions} result=${result}>
     <div class="request idle">

@@ -22,7 +22,7 @@ const UNCONFIRMED_SHOWN = 20;
 function inWords(items) {
   const kinds = ["call", "plan", "question", "idle run"].map((kind) => [items.filter((item) => (item.kind ?? "idle run") === kind).length, kind]);
   const oldest = items.reduce((least, { at }) => Math.min(least, seconds(at)), Infinity);
-  return [...kinds.filter(([number]) => number).map((pair) => plural(...pair)), `the oldest for ${duration(now() - oldest)}`].join(", ");
+  return [...kinds.filter(([number]) => number).map((pair) => plural(...pair)), `${items.length > 1 ? "the oldest " : ""}for ${duration(now() - oldest)}`].join(", ");
 }
 
 export function Inbox() {

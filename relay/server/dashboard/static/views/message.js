@@ -20,10 +20,14 @@ const STATES = {
 
 export const takesMessages = (run) => run.takes.includes("messages");
 
-/** `{box, button, progress}`. `progress` is false unless a message is on its way to the relay, or failed to get there. */
-export function useMessage(run, label) {
+/**
+ * `{text, box, button, progress}`. `progress` is false unless a message is on its way to the relay, or failed to get
+ * there. A box that is `closed` stays in place, and leaves the run's draft to another.
+ */
+export function useMessage(run, label, closed = false) {
   const topic = messageTopic(run);
-  const [{ message = "" }, write] = useDraft(topic);
+  const [texts, write] = useDraft(topic);
+  const message = (!closed && texts.message) || "";
   const tell = async () => {
     // A draft that is sent again unchanged has the same key, and the relay passes it on once.
     const { writtenAt } = draftOf(topic.key);
@@ -32,12 +36,13 @@ export function useMessage(run, label) {
   };
   const obstacle = message.trim() ? tooLong(message) : "the message is empty";
   return {
+    text: message,
     box: html`<div data-sends="tell">
-      <${TextBox} label=${label} value=${message} onChange=${(text) => write({ message: text || null })} data-key="m" hint="${CHORDS.send} sends." />
+      <${TextBox} label=${label} value=${message} onChange=${(text) => write({ message: text || null })} readOnly=${closed} data-key="m" hint="${CHORDS.send} sends." />
       ${run.reads_messages && html`<p class="covers">${run.reads_messages}</p>`}
     </div>`,
     button: html`<${AnswerButton} class="button primary" name="tell" chord="send" obstacle=${obstacle} onPress=${tell}>Send<//>`,
-    progress: (sent(topic.key)?.state ?? "done") !== "done" && html`<${Sent} subject=${topic.key} what="Your message" />`,
+    progress: !closed && (sent(topic.key)?.state ?? "done") !== "done" && html`<${Sent} subject=${topic.key} what="Your message" />`,
   };
 }
 
