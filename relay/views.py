@@ -176,6 +176,8 @@ class Coverage(Struct):
     waiting: int = 0
     # A few of the calls, the denied ones first.
     examples: list[str] = []
+    # The figures as a sentence.
+    text: str = ""
 
 
 class ProposalView(Struct, kw_only=True):

@@ -131,6 +131,8 @@ def request_body(approval: ApprovalView, width: int | None, asked: list[Part] | 
     card = quoted([Part("field", name, text) for name, text in remarks.items() if text] + asked, width)
     if approval.cut:
         card.append("\n  The harness cut this text short: the call may do more than it shows.", "red")
+    if approval.masked and not approval.redacted:
+        card.append("\n  A secret in this call was masked. The call runs with the real text.", "yellow")
     if approval.why:
         card.append(f"\n  {one_line(approval.why, 400)}", "dim")
     if approval.redacted and approval.state == "pending":

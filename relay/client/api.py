@@ -11,7 +11,7 @@ from relay.client import naming, transport
 from relay.client.address import Address
 from relay.client.errors import Refused, Unreachable
 from relay.text import one_line
-from relay.views import ApprovalPage, ApprovalView, RuleList, RuleView, RunPage, RunView
+from relay.views import ApprovalPage, ApprovalView, Proposals, RuleList, RuleView, RunPage, RunView
 
 PAGE = 500
 Page = TypeVar("Page", RunPage, ApprovalPage)
@@ -65,6 +65,10 @@ def run(address: Address, id: str) -> RunView:
 
 def approval(address: Address, number: int) -> ApprovalView:
     return transport.get(address, f"/v1/approvals/{number}", {}, ApprovalView)
+
+
+def proposals(address: Address, number: int) -> Proposals:
+    return transport.get(address, f"/v1/approvals/{number}/proposals", {}, Proposals)
 
 
 def pages(address: Address, path: str, query: dict[str, str], shape: type[Page]) -> Iterator[Page]:

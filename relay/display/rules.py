@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from relay.core.matching import listed
+from relay.views import Coverage
 
 
 def describe(rule: Mapping[str, Any]) -> str:
@@ -28,6 +29,15 @@ def runs_of(rule: Mapping[str, Any]) -> str:
     conditions = [f"{key} {_any_of(rule[key])}" for key in ("run", "token") if key in rule]
     conditions += [f"{key}={_any_of(value)}" for key, value in rule.get("labels", {}).items()]
     return ", ".join(conditions) or "every run"
+
+
+def coverage_of(past: Coverage) -> str:
+    if not past.requests:
+        return "It would have covered no other request so far."
+    counts = {"denied or edited by a person": past.denied, "waiting now": past.waiting}
+    among = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    requests = f"{past.requests:,} request{'s' * (past.requests > 1)}"
+    return f"It would have covered {requests} so far{f' ({among})' if among else ''}."
 
 
 def _any_of(patterns: str | list[str]) -> str:

@@ -18,7 +18,7 @@ from relay.core.suggestions import EXAMPLES_MAX, PROJECT, Suggester
 from relay.dialects.base import describe_call
 from relay.dialects.facts import Asked
 from relay.display import outcomes
-from relay.display.rules import calls_of, runs_of
+from relay.display.rules import calls_of, coverage_of, runs_of
 from relay.server.catalog import Catalog
 from relay.server.policy.rulebook import TURNED_OFF, Rulebook
 from relay.server.state.queries import Queries
@@ -189,6 +189,7 @@ def _for_project(owner: str, project: str | None) -> dict[str, Any] | None:
 def _as_view(proposal: Proposal, keys: dict[str, Any], taken: set[str], past: Coverage) -> ProposalView:
     """Its name is added to `taken`."""
     taken.add(name := _free_name(proposal.name, taken))
+    past.text = coverage_of(past)
     rule = {"name": name, "action": "allow", **keys, **proposal.conditions}
     return ProposalView(rule=rule, covers=proposal.covers, runs=runs_of(rule), risk=proposal.risk, past=past)
 
@@ -206,6 +207,7 @@ def _count(coverage: Coverage, past: Past) -> None:
     coverage.waiting += past.view.state == "pending"
     examples = [past.words, *coverage.examples] if denied else [*coverage.examples, past.words]
     coverage.examples = list(dict.fromkeys(examples))[:EXAMPLES_MAX]
+    coverage.text = coverage_of(coverage)
 
 
 def _keys_of(rule: Rule) -> dict[str, Any]:

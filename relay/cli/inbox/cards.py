@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from rich.text import Text
 
 from relay import wire
 from relay.cli import terminal
+from relay.cli.inbox.always_allow import NewRule, RuleChoice
 from relay.client import api, naming
 from relay.client.address import Address
 from relay.dialects.facts import PLAN
@@ -28,6 +29,8 @@ class Action(NamedTuple):
     card: "Card"
     done: str
     send: Callable[..., Awaitable[int]]
+    # Rules to add once the relay has taken it, and all others of its group.
+    rules: Sequence[NewRule] = ()
 
 
 class Reach(NamedTuple):
@@ -108,6 +111,8 @@ class CallCard(RequestCard):
         self.others: list[CallCard] = []
         self.apart = self.kind == "plan"
         self.reaches = _reaches(view)
+        # Set while the person chooses rules for "always allow".
+        self.choice: RuleChoice | None = None
 
     @cached_property
     def likeness(self) -> str:
@@ -129,10 +134,11 @@ class CallCard(RequestCard):
             body = (
                 Text(f"\nAllowing {self.reaches[0].words} covers {one_line(covers, 2000)}.", "yellow") + body
             )
-        return body
+        return self.choice.body() + body if self.choice else body
 
     def appearance(self) -> object:
-        return self._changes(), [other.key for other in self.others], self.reaches[0], self.view.redacted
+        others, choice = [other.key for other in self.others], self.choice and self.choice.appearance()
+        return self._changes(), others, self.reaches[0], choice, self.view.redacted, self.view.why
 
     def label(self) -> str:
         return f"Edit {one_line(self.field, 40)}" if self.field else "Note for the agent"
@@ -142,6 +148,10 @@ class CallCard(RequestCard):
         everyone = f" all {len(self.others) + 1}" if self.others else ""
         if self.view.redacted:
             return {"c-n": no}
+        if self.choice:
+            count = len(self.choice.rules())
+            adding = {"c-y": f"allow{everyone} and add {count} rule{'s' * (count > 1)}"} if count else {}
+            return adding | {"c-n": no + everyone} | self.choice.keys() | {"escape": "back"}
         if self.field:
             keys = {"c-y": "allow the edited call" if self._changes() else yes, "escape": "undo the edit"}
             return keys | {"tab": "next field"}
@@ -150,6 +160,9 @@ class CallCard(RequestCard):
         keys = {"c-y": f"{yes}{everyone} {self.reaches[0].words}".strip(), "c-n": no + everyone}
         if self.reaches[1:]:
             keys["c-r"] = self.reaches[1].words or "once"
+        # No rule allows a call that it cannot read in full.
+        if self.kind == "call" and not (self.view.cut or self.view.masked):
+            keys["c-a"] = "always"
         if self.others:
             keys["c-o"] = "one by one"
         elif self._editable():
@@ -157,7 +170,13 @@ class CallCard(RequestCard):
         return keys
 
     def press(self, key: str) -> None:
-        if key == "c-r":
+        if key == "c-a":
+            self.choice, self.reaches = RuleChoice(), _reaches(self.view)
+        elif self.choice and key == "escape":
+            self.choice = None
+        elif self.choice:
+            self.choice.press(key)
+        elif key == "c-r":
             self.reaches = [*self.reaches[1:], self.reaches[0]]
         elif key == "c-o":
             for card in (self, *self.others):
@@ -175,7 +194,9 @@ class CallCard(RequestCard):
             edit = partial(api.edit, self.view.approval, changes, note=self.note, at=self.view.at)
             return [Action(self, "edited and allowed", edit)]
         done, send = "accepted" if self.kind == "plan" else "allowed", self.reaches[0].send
-        return [Action(card, done, partial(send, card.view, self.note)) for card in (self, *self.others)]
+        rules = self.choice.rules() if self.choice else ()
+        cards = (self, *self.others)
+        return [Action(card, done, partial(send, card.view, self.note), rules) for card in cards]
 
     def no(self) -> list[Action]:
         done = "sent back" if self.kind == "plan" else "denied"

@@ -32,7 +32,7 @@ BOX_ROWS = 3
 # The counts, two for the heading, the box with its label, the warning, two for the keys, and the news.
 FIXED_ROWS = 7 + BOX_ROWS + NEWS_MAX
 
-_KEY_NAMES = {"escape": "Esc", "tab": "Tab"}
+_KEY_NAMES = {"escape": "Esc", "tab": "Tab", "down": "Down"}
 
 
 class Screen:
@@ -96,7 +96,7 @@ class Screen:
         bindings.add("c-o")(lambda _: None)
         for key in ("c-y", "c-n"):
             bindings.add(key)(partial(self._pressed_to_send, key))
-        for key in ("c-r", "c-o", "c-e", "escape", "tab"):
+        for key in ("c-r", "c-o", "c-e", "c-a", "c-t", "c-l", "down", "escape", "tab"):
             bindings.add(key, filter=Condition(partial(self._offers, key)))(partial(self._press, key))
         bindings.add("tab", filter=~Condition(partial(self._offers, "tab")))(
             lambda _: self._waiting.turn(True)
@@ -123,7 +123,12 @@ class Screen:
     def _press(self, key: str, _: KeyPressEvent) -> None:
         if card := self._waiting.shown:
             card.press(key)
-            self._confirming, self._warning, self._top = False, "", 0
+            self._confirming, self._warning = False, ""
+            if key not in ("c-t", "down"):
+                self._top = 0
+            if key == "c-a":
+                # The next refresh fetches the rules.
+                self._changed.set()
             self._load_box(card)
 
     def _pressed_to_send(self, key: str, _: KeyPressEvent) -> None:
@@ -172,7 +177,7 @@ class Screen:
 
     def _meaning(self) -> object:
         card = self._waiting.shown
-        return card, card and card.field, self._keys(), self._confirming
+        return card, card and (card.field, card.appearance()), self._keys(), self._confirming
 
     def _armed(self) -> bool:
         return self._drawn == self._meaning() and time.monotonic() - self._drawn_at >= UNARMED_SECONDS

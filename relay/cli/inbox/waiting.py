@@ -3,12 +3,14 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 from rich.text import Text
 
 from relay.cli import terminal
+from relay.cli.inbox.always_allow import NewRule
 from relay.cli.inbox.cards import Action, CallCard, Card, IdleCard, Key, RequestCard, card_for
 from relay.client import api
 from relay.client.address import Address
@@ -16,7 +18,7 @@ from relay.client.errors import Refused, Unreachable
 from relay.display import outcomes
 from relay.text import one_line
 from relay.threads import in_thread
-from relay.views import ApprovalView, RunView
+from relay.views import ApprovalView, Proposals, RunView
 from relay.wire import NOTE_CHARS_MAX
 
 NEWS_MAX = 3
@@ -63,6 +65,7 @@ class Waiting:
                 shown.closed = await in_thread(partial(self._fate, shown))
                 self._closed_at = time.monotonic()
             arrived, self.replies_unread = self._merge(fresh), sum(map(_has_unread_reply, listed))
+            await self._fetch_proposals()
             await self._follow_up()
         except Unreachable as error:
             self.trouble = f"{error}; trying again"
@@ -92,6 +95,7 @@ class Waiting:
         self._arrange()
 
     async def send(self, actions: list[Action]) -> None:
+        taken = 0
         for action in actions:
             card = action.card
             try:
@@ -108,6 +112,37 @@ class Waiting:
                 self._sent[card.key] = time.monotonic()
                 self._report(card, f"{action.done} {card.name}", "good")
                 self._unconfirmed[card.key] = action, seq
+                taken += 1
+        if rules := actions[0].rules:
+            key = (actions[0].card.name, "rules")
+            if taken == len(actions):
+                self._post(key, await self._add_rules(rules))
+            else:
+                self._post(key, _styled("no rule was added", "warn"))
+
+    async def _add_rules(self, rules: Sequence[NewRule]) -> Text:
+        added, problems = [], []
+        for rule in rules:
+            name = rule.keys["name"]
+            try:
+                await api.add_rule(rule.keys, lasts=rule.lasts, url=self._address)
+            except Unreachable as error:
+                problems.append(f"the rule {name} may still take effect: {error}")
+            except Refused as error:
+                problems.append(f"could not add the rule {name}: {error}")
+            else:
+                added.append(name)
+        done = [f"added the rule{'s' * (len(added) > 1)} {', '.join(added)}"] if added else []
+        return _styled("; ".join(problems + done), "bad" if problems else "good")
+
+    async def _fetch_proposals(self) -> None:
+        card = self.shown
+        if isinstance(card, CallCard) and (choice := card.choice) and not choice.proposed:
+            try:
+                proposed = await in_thread(partial(api.proposals, self._address, card.view.approval))
+            except Refused as error:
+                proposed = Proposals([], str(error))
+            choice.offer(proposed, for_group=bool(card.others))
 
     def _fetch(self) -> list[ApprovalView | RunView]:
         """Oldest first, with requests before idle runs."""
@@ -190,8 +225,11 @@ class Waiting:
         return outcomes.of_message(run, seq), message.state != "waiting"
 
     def _report(self, card: Card, words: str, tone: outcomes.Tone = "plain", draft: str = "") -> None:
-        self.news.pop(card.key, None)
-        self.news[card.key] = _styled(words + (f". Your draft: {draft}" if draft.strip() else ""), tone)
+        self._post(card.key, _styled(words + (f". Your draft: {draft}" if draft.strip() else ""), tone))
+
+    def _post(self, key: Key, line: Text) -> None:
+        self.news.pop(key, None)
+        self.news[key] = line
         if len(self.news) > NEWS_MAX:
             del self.news[next(iter(self.news))]
 

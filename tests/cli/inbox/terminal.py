@@ -13,6 +13,7 @@ from relay.cli.inbox.screen import ALONE_SECONDS
 from tests.support import PATIENCE_SECONDS, RELAY, environment
 
 YES, NO, EDIT, REACH, APART, CLEAR, QUIT = "\x19", "\x0e", "\x05", "\x12", "\x0f", "\x15", "\x03"
+ALWAYS, TICK, TIME, DOWN, ESCAPE = "\x01", "\x14", "\x0c", "\x1b[B", "\x1b"
 PAGE_DOWN = "\x1b[6~"
 
 

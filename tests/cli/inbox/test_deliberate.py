@@ -23,9 +23,9 @@ EDITING_KEYS = [
     "\x1b[B",
     "\x1b[Z",
     PAGE_DOWN,
-    *"\x01\x04\x05\x17",
+    *"\x01\x04\x05\x0c\x12\x14\x17",
 ]
-SENT_KINDS = {"decision", "answer", "edit", "message", "dismiss"}
+SENT_KINDS = {"decision", "answer", "edit", "message", "dismiss", "rule"}
 
 
 def sent(daemon):

@@ -17,6 +17,7 @@ import { Fleet } from "./views/fleet.js";
 import { History } from "./views/history.js";
 import { Inbox, OneApproval } from "./views/inbox.js";
 import { PhoneSignIn } from "./views/phone.js";
+import { Rules } from "./views/rules.js";
 import { Run } from "./views/run.js";
 import { Summary } from "./views/summary.js";
 import { Empty, Icon, IconButton } from "./views/widgets.js";
@@ -28,9 +29,10 @@ const VIEWS = new Map([
   ["runs", { View: Run, tab: "Fleet", noun: "Run" }],
   ["history", { View: History, tab: "History" }],
   ["summary", { View: Summary, tab: "Summary" }],
+  ["rules", { View: Rules, tab: "Rules" }],
 ]);
 const NOWHERE = { View: () => html`<${Empty} icon="search" title="No such page"><p><a href="#/">Back to the inbox</a></p><//>` };
-const TABS = [["Inbox", "#/"], ["Fleet", "#/fleet"], ["History", "#/history"], ["Summary", "#/summary"]];
+const TABS = [["Inbox", "#/"], ["Fleet", "#/fleet"], ["History", "#/history"], ["Summary", "#/summary"], ["Rules", "#/rules"]];
 // A busy feed is drawn no oftener than this, except just after a click or a key.
 const REST_MS = 250;
 const ATTENTION_MS = 500;
@@ -43,13 +45,14 @@ const KEYS = [
   [CHORDS.send, "Send what you are writing: a denial, an answer or a message"],
   ["Escape", "Leave a text box"],
   ["r t", "Go to Allow for this run, or this task"],
+  ["w", "Always allow: choose rules for this call"],
   ["d", "Write a note, to deny with"],
   ["e", "Edit the call"],
   ["a m", "Go to a question's answers, or to the message box"],
   ["x", "Go to Dismiss"],
   ["c", "Clear answered cards, and group identical ones"],
   ["o", "Open the card's run"],
-  ["1 2 3 4", "Inbox, fleet, history, summary"],
+  ["1 2 3 4 5", "Inbox, fleet, history, summary, rules"],
   ["/", "Search"],
   ["?", "These keys"],
 ];

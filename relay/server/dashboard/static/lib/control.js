@@ -128,3 +128,15 @@ export async function answer(approval, fields) {
   if (outcome.state === "done") spend(requestTopic(approval).key);
   return outcome;
 }
+
+/** Add rules that last for a duration such as "8h", or without one until they are revoked. Resolves to `{tone, text}`. */
+export async function addRules(rules, lasts) {
+  const outcomes = await Promise.all(rules.map((rule) => send(`add rule ${rule.name}`, { op: "add_rule", rule, for: lasts || null })));
+  const named = (state) => rules.filter((_, index) => outcomes[index].state === state).map(({ name }) => `“${name}”`).join(", ");
+  const [done, unsure, failed] = ["done", "unsure", "failed"].map(named);
+  const cause = outcomes.find(({ state }) => state === "failed")?.message;
+  const sentences = [failed && `Could not add ${failed}: ${cause}.`, unsure && `Sent ${unsure}, which may still take effect.`, done && `Added ${done}.`];
+  const text = sentences.filter(Boolean).join(" ");
+  toast(text);
+  return { tone: failed ? "bad" : unsure ? "warn" : "good", text };
+}

@@ -4,7 +4,7 @@
 //   data-keys          a place that takes keys
 //   data-key="d"       the control that a bare key leads to
 //   data-chord="send"  a button that answers, with the chord that presses it (see views/answer_button.js)
-//   data-sends="deny"  fields, with the name of the button that sends them
+//   data-sends="deny"  fields, with the name of the button that sends them; elsewhere that is the one named allow
 //   data-more          the button that lists more places
 
 import { CHORDS, chord, isField, shortcut } from "./keys.js";
@@ -62,11 +62,12 @@ function pressChord(kind, place, target) {
   const own = `[data-chord=${kind}]`;
   const sends = target.closest("[data-sends]")?.dataset.sends;
   // Ctrl+Enter sends a denial's note, and a finger may still be on Shift.
-  if (kind === "allow" && isField(target)) return toast(`nothing was sent: press Escape before ${CHORDS.allow}`);
-  const button = target.matches("[data-chord]") ? target : controlOf(place, kind === "allow" ? own : `[name=${sends}]`);
+  if (kind === "allow" && target.matches("textarea")) return toast(`nothing was sent: press Escape before ${CHORDS.allow}`);
+  const button = target.matches("[data-chord]") ? target : controlOf(place, `[name=${sends ?? "allow"}]`);
   if (!button?.matches(own)) return;
   const card = kind === "allow" && place.closest(".card");
   if (!isOnScreen(place) || (card && !showsCall(card))) return toast("nothing was sent: scroll until the marked request is on the screen");
+  if (card && sends && !isOnScreen(button)) return toast("nothing was sent: scroll until all the rules are on the screen");
   button.dispatchEvent(new Event("chord"));
 }
 

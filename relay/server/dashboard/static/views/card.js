@@ -1,15 +1,16 @@
 // A call, a plan or a question, or several identical calls, with the buttons that answer.
 
-import { awaitsAnswer } from "../lib/arrange.js";
+import { awaitsAnswer, isPending } from "../lib/arrange.js";
 import { answer, isUnderWay } from "../lib/control.js";
 import { draftOf, spend } from "../lib/drafts.js";
 import { capital, plural } from "../lib/format.js";
 import { useFetched } from "../lib/hooks.js";
-import { html } from "../lib/html.js";
+import { html, visible } from "../lib/html.js";
 import { CHORDS } from "../lib/keys.js";
 import { mayDecide } from "../lib/store.js";
 import { groupTopic, requestTopic } from "../lib/topics.js";
-import { useRef, useState } from "../vendor/hooks.js";
+import { useMemo, useRef, useState } from "../vendor/hooks.js";
+import { useAlwaysAllow } from "./always_allow.js";
 import { AnswerButton, Key } from "./answer_button.js";
 import { Result, Waiting } from "./approval_status.js";
 import { CardFrame, Fact, Origin, RunFacts, nameOf } from "./card_frame.js";
@@ -64,16 +65,23 @@ export function Card({ members }) {
   const covers = (request ?? first).scopes;
   const scopes = Object.keys(SCOPE_KEYS).filter((scope) => scope in covers && !first.redacted);
 
-  /** A member's own note takes the place of the card's. */
+  /** A member's own note takes the place of the card's. Resolves to whether every answer took effect. */
   const reply = async (fields) => {
     const outcomes = open.map((member) => {
       const own = draftOf(requestTopic(member).key)?.texts.note;
       return answer(member, { ...fields, note: (own ?? note.text).trim() });
     });
-    if ((await Promise.all(outcomes)).every(({ state }) => state === "done")) spend(noted.key);
+    const done = (await Promise.all(outcomes)).every(({ state }) => state === "done");
+    if (done) spend(noted.key);
+    return done;
   };
   const decide = (allow, scope = "once") => reply({ op: "decide", allow, scope });
   const obstacle = request ? tooLong(note.text) : "that request has not been loaded";
+  const widerObstacle = obstacle ?? (edit.input && "an edited call is allowed once");
+  const always = useAlwaysAllow(members, { waits: open.length > 0, obstacle: widerObstacle, allow: () => decide(true) });
+  const warnings = Object.keys(WARNINGS).filter((name) => first[name] || request?.[name]);
+  // No rule allows a call that it cannot read in full.
+  const mayBecomeRule = first.kind === "call" && !warnings.length;
   // The words keep their width as members are answered, so that no button moves.
   const all = several ? " all" : "";
 
@@ -82,14 +90,15 @@ export function Card({ members }) {
       ? html`<${AnswerButton} class="button primary" name="answer" chord="send" obstacle=${obstacle ?? questions.problem} onPress=${() => answer(first, { op: "answer", answers: questions.answers })}>
           ${words.yes}
         <//>`
-      : html`<${AnswerButton} class="button allow" chord="allow" shortcut="a" obstacle=${obstacle ?? edit.problem} onPress=${() => (edit.input ? reply({ op: "edit", input: edit.input }) : decide(true))}>
+      : html`<${AnswerButton} class="button allow" name="allow" chord="allow" shortcut="a" obstacle=${obstacle ?? edit.problem} onPress=${() => (edit.input ? reply({ op: "edit", input: edit.input }) : decide(true))}>
           ${edit.input ? "Allow as edited" : words.yes + all}<${Key}>${CHORDS.allow}<//>
         <//>`;
   const wider = (scope) =>
-    html`<${AnswerButton} class="button" chord="allow" shortcut=${SCOPE_KEYS[scope]} obstacle=${obstacle ?? (edit.input && "an edited call is allowed once")} onPress=${() => decide(true, scope)}>
+    html`<${AnswerButton} class="button" chord="allow" shortcut=${SCOPE_KEYS[scope]} obstacle=${widerObstacle} onPress=${() => decide(true, scope)}>
       Allow${all} for ${several ? "their" : "this"} ${scope}<${Key}>${SCOPE_KEYS[scope]}<//>
     <//>`;
   const actions = html`${!first.redacted && [yes, scopes.map(wider)]}
+    ${mayBecomeRule && html`<button class="button" data-key="w" onClick=${always.open}>Always allow…<${Key}>w<//></button>`}
     <span class="others">
       ${fields.length > 0 && html`<button class="button quiet" data-key="e" onClick=${edit.open}>Edit<${Key}>e<//></button>`}
       <button class="button quiet" data-key="d" onClick=${note.open}>${words.note}<${Key}>d<//></button>
@@ -97,8 +106,7 @@ export function Card({ members }) {
     </span>`;
 
   const label = `${first.summary}, from ${several ? plural(members.length, "request") : nameOf(first)}`;
-  const shape = `${Boolean(request)} ${members.map(({ approval }) => approval)}`;
-  const warnings = Object.keys(WARNINGS).filter((name) => first[name] || request?.[name]);
+  const shape = `${Boolean(request)} ${always.shape} ${members.map(({ approval }) => approval)}`;
   return html`<${CardFrame} label=${label} open=${open.length > 0} shape=${shape} actions=${actions} result=${html`<${Result} members=${members} />`}>
     <div class="request">
       <${Heading} members=${members} />
@@ -109,10 +117,25 @@ export function Card({ members }) {
       ${edit.box}
     </div>
     ${several && html`<${Members} members=${members} obstacle=${request ? null : obstacle} />`}
+    <${Why} members=${members} />
     ${first.caveat && html`<p class="covers caveat"><${Icon} name="warning" />${first.caveat}</p>`}
     ${mayDecide() && scopes.map((scope) => html`<p class="covers"><b>For this ${scope}</b> covers ${covers[scope]}.</p>`)}
-    ${note.box}
+    ${note.box}${always.box}
   <//>`;
+}
+
+/** Why a person is asked. That changes with the rules and the budget, so the first words set its height for good. */
+function Why({ members }) {
+  const fallback = members[0].kind === "call" ? "No rule has decided this call." : "";
+  const reasons = members.filter(isPending).map(({ why }) => why || fallback);
+  const share = (reason) => reasons.filter((other) => other === reason).length;
+  const latest = useRef("");
+  if (reasons.length) latest.current = [...new Set(reasons)].map((reason) => (share(reason) < reasons.length ? `${reason} (×${share(reason)})` : reason)).join(" ");
+  const first = useMemo(() => latest.current, [members.length]);
+  if (!first) return null;
+  return html`<p class="covers why">
+    <${Icon} name="ask" /><span><span class="room" data-text=${visible(first)}></span><span class="words" title=${visible(latest.current)}>${latest.current}</span></span>
+  </p>`;
 }
 
 function Heading({ members }) {

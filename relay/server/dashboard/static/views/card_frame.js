@@ -11,7 +11,7 @@ export const SETTLING_MS = 500;
 const UUID = /^([0-9a-f]{4})[0-9a-f-]{26}([0-9a-f]{6})$/i;
 
 /** Whether the card has had this place and this `shape` for a moment. */
-function useSteady(card, shape) {
+export function useSteady(card, shape) {
   const [steady, setSteady] = useState(false);
   const [timer, last] = [useRef(), useRef()];
   useLayoutEffect(() => {
