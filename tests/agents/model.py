@@ -12,8 +12,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.agents.apis import APIS, CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS, Answer
 from tests.agents.script import Call, Fail, Say
 
-_PROMPT = re.compile(r"Follow script (\d+)\.")
-
 
 @dataclass
 class Request:
@@ -47,9 +45,9 @@ class Model:
         self._server.shutdown()
         self._server.server_close()
 
-    def script(self, *steps):
+    def script(self, *steps, prompt=None):
         """The prompt that starts these steps. `Agent.script` also takes `Shell` and `Subagent`."""
-        prompt = f"Follow script {len(self._scripts) + 1}."
+        prompt = prompt or f"Follow script {len(self._scripts) + 1}."
         self._scripts[prompt] = deque(steps)
         return prompt
 
@@ -67,7 +65,8 @@ class Model:
 
     def next_step(self, api, body, model):
         tools = api.tools(body)
-        prompts = [found[0] for text in api.user_texts(body) for found in _PROMPT.finditer(text)]
+        known = "|".join(map(re.escape, self._scripts))
+        prompts = re.findall(known, "\n".join(api.user_texts(body))) if known else []
         request = Request(body, model, tools, prompts[-1] if prompts and tools else None, served=False)
         self.requests.append(request)
         steps = self._scripts.get(request.script)

@@ -58,15 +58,15 @@ class Terminal:
     # Keyboard protocols and queries, whose ends pyte would print as text.
     _UNKNOWN = re.compile(rb"\x1b\[[<>=][0-9;]*[a-zA-Z]|\x1b\[\?[0-9;]*(u|\$p)|\x1b[P_].*?\x1b\\")
 
-    def __init__(self, command, directory, environment, pastes):
+    def __init__(self, command, directory, environment, pastes, columns=COLUMNS):
         self._pastes = pastes
         program, *arguments = command
         self.process = pexpect.spawn(
-            program, arguments, cwd=directory, env=environment, dimensions=(ROWS, COLUMNS)
+            program, arguments, cwd=directory, env=environment, dimensions=(ROWS, columns)
         )
         # Agents ignore a key that follows a dialog or another key faster than a person could.
         self.process.delaybeforesend = 0.3
-        self._screen = _Screen(COLUMNS, ROWS)
+        self._screen = _Screen(columns, ROWS)
         self._screen.write_process_input = lambda text: os.write(self.process.child_fd, text.encode())
         self._lock = threading.Lock()
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -84,7 +84,9 @@ class Terminal:
         """What is on the screen."""
         with self._lock:
             rows = [self._screen.buffer[y] for y in range(ROWS)]
-            return "\n".join("".join(row[x].data for x in range(COLUMNS)).rstrip() for row in rows).rstrip()
+            return "\n".join(
+                "".join(row[x].data for x in range(self._screen.columns)).rstrip() for row in rows
+            ).rstrip()
 
     def expect(self, pattern):
         """Wait until the screen matches a regular expression."""

@@ -48,9 +48,9 @@ class Agent:
         subprocess.run(["git", "init", "--quiet"], cwd=self.project, env=self.environment, check=True)
         self.set_up()
 
-    def script(self, *steps):
+    def script(self, *steps, prompt=None):
         """The prompt that makes this agent take these steps."""
-        return self.model.script(*(own for step in steps for own in self._own_steps(step)))
+        return self.model.script(*(own for step in steps for own in self._own_steps(step)), prompt=prompt)
 
     def _own_steps(self, step):
         if isinstance(step, Shell):
