@@ -117,6 +117,9 @@ class Terminal:
 
     def kill(self):
         if not self.process.closed:
+            # A shell gives the command that it runs a group of its own.
+            with suppress(OSError):
+                _kill_group(os.tcgetpgrp(self.process.child_fd) or self.process.pid)
             _kill_group(self.process.pid)
             self._reader.join(1)
             self.process.close()

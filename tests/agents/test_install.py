@@ -1,4 +1,4 @@
-"""Installing as a tool from a git URL, as the README says. It downloads packages, as the agents' install does."""
+"""Installing as a tool from a git URL, as the README says. This downloads packages."""
 
 import os
 import re

@@ -13,7 +13,7 @@ SHOP = {"project": "shop"}
 
 
 def test_a_card_says_why_it_waits_and_keeps_its_size_when_that_changes(start, visit):
-    daemon = start('[[budget]]\ntokens = 100\n')
+    daemon = start("[[budget]]\ntokens = 100\n")
     agent = agent_asking(daemon, "r1", "mypy src | tail -3")
     shown = card(visit(daemon), "mypy src")
     expect(shown).to_contain_text("No rule has decided this call.")
