@@ -56,6 +56,8 @@ class RunView(Struct, kw_only=True):
     # Its turn has ended, whether or not that was dismissed.
     idle: bool = False
     last_said: str = ""
+    # Why it failed, or its latest turn did, where the harness says.
+    error: str = ""
     takes: list[str] = []
     # The adapter's word on when its agent reads a message.
     reads_messages: str = ""

@@ -80,7 +80,7 @@ def _tabulate_needs(runs: list[RunView]) -> Table:
     facts = [Column(name, no_wrap=True) for name in ("NEEDS", "FOR", "PROJECT")]
     table = Table(_id_column(runs), *facts, "LAST", box=None, pad_edge=False)
     for run in runs:
-        last = one_line(run.last_said) if run.needs == "prompt" else run.doing
+        last = (run.error or one_line(run.last_said)) if run.needs == "prompt" else run.doing
         table.add_row(
             *(run.run, run.needs, terminal.ago(run.needs_since or run.last_at)),
             one_line(run.labels.get("project", "-"), 20),
@@ -114,7 +114,7 @@ def _tabulate(runs: list[RunView]) -> Table:
             state.append(", idle", "yellow")
         if run.budget and (remark := BUDGET_REMARKS.get(run.budget["state"])):
             state.append(f", {remark}", "red")
-        ending = one_line(run.outcome or "", 30)
+        ending = run.error or one_line(run.outcome or "", 30)
         table.add_row(
             *(run.run, state, f"{run.events:,}", f"{run.input_tokens + run.output_tokens:,}"),
             "-" if run.usd is None else f"{'~' * run.usd_estimated}{run.usd:.2f}",

@@ -34,6 +34,8 @@ def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
             if (fact.starts or run.turn_over) and fact.subagent[WORDS] not in run.subagents:
                 run.subagents = [*run.subagents, fact.subagent[WORDS]][-SUBAGENTS_MAX:]
             _leave_idle(run)
+        case facts.Erred():
+            run.error = fact.text[WORDS]
         case facts.TurnEnded():
             run.turn_failed, run.turn_over = fact.failed, not run.history
             run.subagents = [] if fact.no_subagents else run.subagents
@@ -58,7 +60,7 @@ def stop_subagent(run: Run, name: str, seq: int, at: str) -> None:
 
 
 def resume(run: Run) -> None:
-    run.turn_over, run.speaking = False, None
+    run.turn_over, run.speaking, run.error = False, None, ""
     _leave_idle(run)
 
 
@@ -92,5 +94,5 @@ def as_it_went(run: Run, fact: facts.Ended) -> facts.Ended:
 def end(run: Run, fact: facts.Ended, seq: int, at: str) -> None:
     run.ended_at, run.ended_seq, run.cancel, run.stays = at, seq, None, False
     run.outcome, run.failed = fact.outcome and fact.outcome[WORDS], fact.failed
-    run.subagents = []
-    resume(run)
+    run.subagents, run.turn_over, run.speaking = [], False, None
+    _leave_idle(run)

@@ -74,7 +74,7 @@ def active_at(run: Run) -> str:
 def searched_text(run: Run) -> str:
     """No phrase reaches from one field into the next, since a folded one has no newline."""
     labels = (f"{key}={value}" for key, value in run.labels.items())
-    texts = (run.id, *labels, run.goal, *run.prompts, run.outcome, run.model, run.doing)
+    texts = (run.id, *labels, run.goal, *run.prompts, run.outcome, run.error, run.model, run.doing)
     return "\n".join(map(fold, filter(None, texts)))
 
 

@@ -178,6 +178,8 @@ class Run(Struct, omit_defaults=True):
     turn_over: bool = False
     subagents: list[str] = []
     turn_failed: bool = False
+    # The harness's words on its latest error, until it is at work again.
+    error: str = ""
     # Its harness reports prompts, so a cancel can hold until the next one.
     prompted: bool = False
     events: int = 0

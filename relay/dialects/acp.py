@@ -173,7 +173,8 @@ class Update(AcpEvent, tag="session/update"):
             return f"{_CHUNKS[kind][1]}: {text_of(update.get('content'))}"
         if kind in ("tool_call", "tool_call_update"):
             status = update.get("status") if kind == "tool_call_update" else None
-            return f"{update.get('title') or 'tool call'}{f' {status}' if status else ''}"
+            title = _titled(update.get("title") or "tool call", update.get("rawInput"))
+            return f"{title} {status}" if status else title
         return kind.replace("_", " ")
 
     def entry(self) -> Entry:
@@ -198,7 +199,7 @@ class Update(AcpEvent, tag="session/update"):
         if kind == "plan" and isinstance(steps := update.get("entries"), list):
             lines = (f"{s.get('content')} ({s.get('status')})" for s in steps if isinstance(s, dict))
             return Entry("stage", "\n".join(lines))
-        return Entry("note", minor=kind in _BOOKKEEPING_UPDATES and not update.get("content"))
+        return Entry("note", minor=kind in _BOOKKEEPING_UPDATES)
 
     def facts(self) -> tuple[Fact, ...]:
         update, kind = self.params.update, self.kind
@@ -230,7 +231,9 @@ class RequestPermission(AcpEvent, tag="session/request_permission"):
 
     def describe(self) -> str:
         call = self.params.tool_call
-        return f"asks to run {call.title or describe_call(call.kind or call.tool_call_id, call.arguments)}"
+        if call.title:
+            return f"asks to run {_titled(call.title, call.raw_input)}"
+        return f"asks to run {describe_call(call.kind or call.tool_call_id, call.arguments)}"
 
     def entry(self) -> Entry:
         task, parent = _place(self.params.tool_call.meta)
@@ -274,16 +277,26 @@ class Response(AcpEvent, tag="response"):
     def entry(self) -> Entry:
         if self.error is not None:
             return Entry("note", ok=False)
-        return Entry("note", minor=self.describe() == self.type)
+        # The row of a call tells how its request was answered.
+        is_answer = isinstance(self.result, dict) and "outcome" in self.result
+        return Entry("note", minor=is_answer or self.describe() == self.type)
 
     def facts(self) -> tuple[Fact, ...]:
         match self.result:
             case {"stopReason": reason}:
                 return (facts.TurnEnded(failed=reason not in ("end_turn", "cancelled")),)
-        return ()
+        return () if self.error is None else (facts.Erred(self.describe()),)
 
     def facts_as_released(self) -> tuple[Fact, ...]:
         return ()
+
+
+def _titled(title: object, input: Any) -> str:
+    """A title may be the model's own account of a command, so it never stands in for the command."""
+    match input:
+        case {"command": str(command)} if command not in str(title):
+            return command
+    return str(title)
 
 
 def _place(meta: Any) -> tuple[str, str]:

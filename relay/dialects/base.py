@@ -103,6 +103,8 @@ def describe_call(tool: str, arguments: dict[str, Any]) -> str:
     match arguments:
         case {"plan": str(text)} | {"questions": [{"text": str(text)}, *_]}:
             return f"{tool}: {text}"
+        case {"prompt": str(text)} if arguments.keys() & {"subagent_type", "agent_type"}:
+            return f"{tool}: {text}"
     return f"{tool}: {msgspec.json.encode(arguments).decode()}" if arguments else tool
 
 

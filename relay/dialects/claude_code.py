@@ -245,7 +245,9 @@ class StopFailure(_TurnEnd, tag="StopFailure"):
 
     def facts(self) -> tuple[Fact, ...]:
         stopped = facts.TaskStopped(self.subagent)
-        return (stopped,) if self.subagent else (stopped, facts.TurnEnded(failed=True))
+        if self.subagent:
+            return (stopped,)
+        return (stopped, facts.Erred(self.describe()), facts.TurnEnded(failed=True))
 
 
 class _SubagentEvent(HookEvent):

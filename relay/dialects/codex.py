@@ -113,9 +113,9 @@ class PostModelRequest(CodexEvent, tag="PostModelRequest"):
             cached = used.cached_input_tokens, used.cache_write_input_tokens
             known = (facts.Spent(Usage.of(used.input_tokens, used.output_tokens, *cached), self.model),)
         # A turn that fails has no Stop. If Codex tries again, its next event takes this back.
-        return (
-            (*known, facts.TurnEnded(failed=True)) if self.status == "failed" and not self.subagent else known
-        )
+        if self.status == "failed" and not self.subagent:
+            return (*known, facts.Erred(self.describe()), facts.TurnEnded(failed=True))
+        return known
 
 
 class Stop(CodexEvent, hook_events.Stopping, tag="Stop"):

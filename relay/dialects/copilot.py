@@ -118,7 +118,7 @@ class ErrorOccurred(CopilotEvent, hook_events.Noting, tag="errorOccurred"):
     def facts(self) -> tuple[Fact, ...]:
         # A turn that fails has no agentStop. If Copilot tries again, its next event takes this back.
         return (
-            (facts.TurnEnded(failed=True),)
+            (facts.Erred(self.words), facts.TurnEnded(failed=True))
             if self.error_context == "model_call" and not self.subagent
             else ()
         )

@@ -92,6 +92,12 @@ class Working(Struct):
     starts: bool = False
 
 
+class Erred(Struct):
+    """The harness's words on an error. If the turn then fails with no further work, this is why."""
+
+    text: str
+
+
 class TurnEnded(Struct):
     """The agent waits for a prompt, once no subagent is `Working`."""
 
@@ -290,7 +296,7 @@ class Stated(Struct):
 
 
 Logged = LogContext | Itemized | Accrued | Stated
-Activity = Prompted | Said | Working | TurnEnded | Attached
+Activity = Prompted | Said | Working | Erred | TurnEnded | Attached
 Fact = (
     (Started | Ended | Activity | Delivered)
     | (Asked | Detailed | Settled | Called)

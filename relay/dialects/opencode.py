@@ -285,6 +285,9 @@ class SessionError(OpenCodeEvent, tag="session.error"):
     def entry(self) -> Entry:
         return self._entry(Entry("note", self.describe(), ok=None if self.interrupted else False))
 
+    def facts(self) -> tuple[Fact, ...]:
+        return () if self.interrupted or self.task else (facts.Erred(self.describe()),)
+
 
 class Status(About):
     # Its `type` is `busy`, `retry` or `idle`.

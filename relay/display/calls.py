@@ -86,7 +86,9 @@ class Call:
     def add(self, step: Step, record: wire.Record) -> None:
         self.steps.add(step.kind)
         # A request may show less than the call, and a result says how it went and not what it was.
-        if step.summary and (step.kind == "call" or not self.summary):
+        # But a call may be announced by a title alone, and then only its request has the command.
+        reveals = step.kind == "request" and "command" in step.arguments and not self.arguments
+        if step.summary and (step.kind == "call" or reveals or not self.summary):
             self.summary = step.summary
         if step.arguments and (step.kind in ("call", "decision") or not self.arguments):
             self.arguments = step.arguments

@@ -77,6 +77,7 @@ class Catalog:
             needs_since=needs_since,
             idle=run.idle_since is not None,
             last_said=run.last_said,
+            error=one_line(run.error) if run.failed or run.turn_failed else "",
             takes=run.takes,
             reads_messages=one_line(run.reads_messages),
             messages=[_view_message(message, units.now()) for message in run.messages],

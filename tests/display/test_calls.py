@@ -73,3 +73,15 @@ def test_a_harness_that_asks_first_and_has_grants_gives_one_call_each():
     granted = "allowed by an earlier, wider approval"
     assert tests[:2] == [("allowed in the harness (human)", "failed"), (granted, "finished")]
     assert all(summary and state in ("finished", "failed") for summary, _, state in found)
+
+
+def test_a_title_in_the_models_words_does_not_stand_in_for_the_command():
+    def acp(method, **params):
+        return line(jsonrpc="2.0", id=1, method=f"session/{method}", params={"sessionId": "s", **params})
+
+    titled = {"sessionUpdate": "tool_call", "toolCallId": "1", "title": "Tidy up", "kind": "execute"}
+    whole = titled | {"rawInput": {"command": "rm -rf src"}}
+    asking = acp("request_permission", toolCall=whole, options=[])
+    assert calls_in(acp("update", update=whole)) == [("rm -rf src", "", "started")]
+    assert calls_in(acp("update", update=titled), asking) == [("execute: rm -rf src", "", "asked")]
+    assert decode(asking).summarize() == "asks to run rm -rf src"

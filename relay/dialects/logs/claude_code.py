@@ -188,7 +188,7 @@ class Assistant(_MessageRow, tag="assistant"):
         if self.subagent:
             return ()
         if self.failed:
-            return (facts.TurnEnded(failed=True),)
+            return (facts.Erred(text), facts.TurnEnded(failed=True))
         if message.model == _NO_MODEL:
             return ()
         said = facts.Said(text) if text.strip() else facts.Working()

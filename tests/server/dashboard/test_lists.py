@@ -191,3 +191,26 @@ def test_the_summary_tells_what_happened_since_the_person_left(start_daemon, vis
         page.evaluate(f"location.hash = '#/{place}'")
         expect(page.locator(landmark).first).to_be_visible()
         until(lambda: page.evaluate("document.documentElement.scrollWidth") <= 360, 2)
+
+
+def test_a_failed_run_says_why_and_its_last_words_do_not_pose_as_the_cause(daemon, visit):
+    def hook(name, **fields):
+        return line(hook_event_name=name, session_id="s", **fields)
+
+    said = line(type="relay.said", text="All is well")
+    daemon.publisher("mute").publish(said, end("crashed"))
+    agent = daemon.publisher(UUID, **{"label.project": "shop"})
+    agent.publish(prompt("Fix the cart"), said, hook("StopFailure", error="rate_limit"))
+    page = visit(daemon, "#/fleet")
+    rows = page.locator(".doing")
+    expect(rows).to_have_text(
+        ["needs a promptturn failed: rate_limit", "crashed, after it said: All is well"]
+    )
+    agent.publish(prompt("Again"), line(type="relay.turn_ended"))
+    expect(rows.first).to_have_text("needs a promptAll is well")
+    agent.publish(hook("StopFailure", error="billing_error"), hook("SessionEnd", reason="other"))
+    page.get_by_role("searchbox").fill("billing_error")
+    expect(names(page)).to_have_text(["shop Fix the cart"])
+    names(page).click()
+    expect(page.locator(".facts").first).to_contain_text("turn failed: billing_error")
+    expect(page).to_have_title("shop: Fix the cart · relay")

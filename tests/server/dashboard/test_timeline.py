@@ -43,7 +43,7 @@ def test_a_call_is_one_row_that_tells_its_steps_in_order(daemon, visit):
     agent.publish(hook("PreToolUse", "make b", tool_use_id="2"), hook("PermissionRequest", "make b"))
     daemon.decide(newest(daemon), False, note="not today")
     agent.publish(settled(False, daemon.approvals()[-1]["id"]))
-    expect(rows(page, "make a")).to_contain_text(re.compile("Asked Allowed by local.* Failed"))
+    expect(rows(page, "make a")).to_contain_text(re.compile("Asked Allowed by local.* Failed.*no rule"))
     expect(rows(page, "make b")).to_contain_text(re.compile("Asked Denied by local.* Did not runnot today"))
     expect(rows(page, "call-")).to_have_count(0)
 
@@ -98,9 +98,11 @@ def test_a_search_finds_a_row_far_back_and_the_place_and_the_runs_state_stay_tru
     expect(found).not_to_be_in_viewport()
     reading = page.get_by_text("note 248.")
     expect(reading).to_be_in_viewport()
+    page.get_by_label("Every event").check()
     page.get_by_role("link", name="In the history").click()
     expect(page.get_by_role("heading", name="History")).to_be_visible()
     page.go_back()
+    expect(page.get_by_label("Every event")).to_be_checked()
     expect(reading).to_be_in_viewport()
 
     daemon.control(op="cancel", run="r1")

@@ -174,7 +174,7 @@ def test_the_history_says_who_decided_and_what_the_harness_then_did(daemon, visi
     expect(rows.filter(has_text="pytest -v")).to_contain_text("Allowed by an earlier, wider approval")
     expect(rows.filter(has_text="still-waits")).to_have_count(0)
     denied.publish(settled(False))
-    expect(rows.filter(has_text="git push")).to_contain_text("Denied by localopen a pull requestConfirmed")
+    expect(rows.filter(has_text="git push")).to_contain_text("Denied by localopen a pull requestDid not run")
 
     button(page, "By grant").click()
     expect(rows.locator(".then > span")).to_have_text(["Ran and finished"] * 2)

@@ -165,7 +165,7 @@ let actedAt = -ATTENTION_MS;
 function draw() {
   const route = currentRoute();
   const { tab = "Not found", noun } = VIEWS.get(route.view) ?? {};
-  announce(store.signIn !== null ? "Sign in" : noun ? `${noun} ${route.subject}` : tab);
+  announce(store.signIn !== null ? "Sign in" : noun ? (store.subjectTitle ?? `${noun} ${route.subject}`) : tab);
   const rest = performance.now() - actedAt < ATTENTION_MS ? 0 : drawnAt + REST_MS - performance.now();
   clearTimeout(pause);
   if (rest > 0) return void (pause = setTimeout(draw, rest));

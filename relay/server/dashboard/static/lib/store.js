@@ -34,6 +34,8 @@ export const store = {
   runs: new Map(),
   approvals: new Map(),
   toast: null,
+  /** What the open view calls its subject, for the tab's title. */
+  subjectTitle: null,
 };
 
 const listeners = new Set();

@@ -8,7 +8,7 @@ import { decisionOf, sequelOf } from "../lib/outcome.js";
 import { approvalLink, runLink, setQuery } from "../lib/route.js";
 import { store } from "../lib/store.js";
 import { useRef } from "../vendor/hooks.js";
-import { Choice, Empty, Labels, Paused, Picked, RunTitle, Search, otherLabels } from "./widgets.js";
+import { Choice, Empty, Labels, Paused, Picked, RunTitle, Search, otherLabels, runTitle } from "./widgets.js";
 
 const SHOWN = [
   ["", "All"],
@@ -18,7 +18,7 @@ const SHOWN = [
   ["grant", "By grant"],
   ["unanswered", "Unanswered"],
 ];
-const RESULTS = { finished: ["", "Ran and finished"], failed: ["bad", "Ran and failed"], running: ["accent", "Running"] };
+const RESULTS = { finished: ["", "Ran and finished"], failed: ["bad", "Ran and failed"], running: ["accent", "Running"], denied: ["muted", "Did not run"] };
 
 export function History({ query }) {
   const [show, search, run, since] = ["show", "search", "run", "since"].map((name) => query.get(name) ?? "");
@@ -33,7 +33,7 @@ export function History({ query }) {
     <div class="filters">
       <${Search} label="Search commands, runs and names" value=${search} onChange=${(search) => setQuery({ search })} />
       <${Choice} label="Show" options=${SHOWN} value=${show} onChange=${(show) => setQuery({ show })} />
-      ${run && html`<${Picked} words="run ${run}" onRemove=${() => setQuery({ run: "" })} />`}
+      ${run && html`<${Picked} words=${list.current && list.rows[0] ? runTitle(list.rows[0]) : run} onRemove=${() => setQuery({ run: "" })} />`}
       ${since && html`<${Picked} words="since ${moment(since)}" onRemove=${() => setQuery({ since: "" })} />`}
     </div>
     ${list.error && html`<p class="bad problem" role="alert">The history cannot be read: ${list.error.message}</p>`}
@@ -57,8 +57,10 @@ const mayYetEnd = ({ allow, result, run }) => allow !== false && (result ?? "run
 function Row({ approval }) {
   const [{ verdict, tone, by }, sequel] = [decisionOf(approval), sequelOf(approval)];
   // Where the harness did not do as it was told, that matters more than how the call ended.
-  const [thenTone, then] = (sequel.tone !== "bad" && RESULTS[approval.result]) || [sequel.tone ?? "muted", sequel.text];
+  const result = approval.settlement?.allowed === false && approval.decision ? "denied" : approval.result;
+  const [thenTone, then] = (sequel.tone !== "bad" && RESULTS[result]) || [sequel.tone ?? "muted", sequel.text];
   const at = approval.decision?.at ?? approval.closed_at ?? approval.at;
+  const { harness } = approval.labels;
   const waited = seconds(at) - seconds(approval.at);
   return html`<div role="row">
     <div role="cell" class="when">
@@ -67,7 +69,7 @@ function Row({ approval }) {
     </div>
     <div role="cell" class="call">
       <a class="code" href=${approvalLink(approval.approval)}>${approval.summary || "a call that the harness did not name"}</a>
-      <span class="origin"><${RunTitle} run=${approval} /><${Labels} labels=${otherLabels(approval)} /></span>
+      <span class="origin"><${RunTitle} run=${approval} /><${Labels} labels=${{ ...(harness && { harness }), ...otherLabels(approval) }} /></span>
     </div>
     <div role="cell" class="decision">
       <span><span class="pill ${tone}">${verdict}</span>${" "}${by}</span>

@@ -5,7 +5,8 @@ import { capital, compact, cost, count, moment, plural, tokenCount, tokens } fro
 import { useFetched } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { download } from "../lib/records.js";
-import { mayDecide, store, toast } from "../lib/store.js";
+import { link } from "../lib/route.js";
+import { changed, mayDecide, store, toast } from "../lib/store.js";
 import { rowsOf } from "../lib/timeline_rows.js";
 import { TimelineWindow } from "../lib/timeline_window.js";
 import { useEffect, useMemo, useReducer, useRef, useState } from "../vendor/hooks.js";
@@ -31,6 +32,12 @@ export function Run({ subject: id, query }) {
   }, [store.snapshots, Boolean(live)]);
   const rows = useMemo(() => rowsOf(loaded.items), [loaded.items]);
   if (live && loaded.run) loaded.run = live;
+  const title = loaded.run && runTitle(loaded.run);
+  useEffect(() => {
+    store.subjectTitle = title;
+    changed();
+    return () => (store.subjectTitle = null);
+  }, [title]);
   if (!loaded.run) {
     const missing = !valid || loaded.error?.status === 404;
     return (missing || loaded.error) && html`<${Empty} icon="search" title=${missing ? "No such run" : capital(loaded.error.message)}>
@@ -44,9 +51,9 @@ export function Run({ subject: id, query }) {
   return html`<div class="run-view">
     <header>
       <div class="title"><h1>${name || run.goal}</h1><${State} run=${run} /><${Needs} run=${run} /><${BudgetFlag} budget=${run.budget} /></div>
-      <div class="controls"><${Download} run=${run} />${mayDecide() && html`<${Stop} run=${run} />`}</div>
+      <div class="controls">${mayDecide() && html`<${Stop} run=${run} />`}</div>
       ${name && run.goal && html`<p class="goal">${run.goal}</p>`}
-      <${Labels} labels=${run.labels} />
+      <${Labels} labels=${run.labels} onPick=${(label) => (location.hash = link("fleet", { label }))} />
     </header>
     <aside aria-label="About this run">
       <${Board} approvals=${own} />
@@ -61,6 +68,7 @@ export function Run({ subject: id, query }) {
 function Facts({ run }) {
   const facts = [
     ["Outcome", run.outcome],
+    ["Error", run.error && html`<span class="bad">${run.error}</span>`],
     ["Last spoke", html`<${Since} at=${run.last_at} /> ago${run.state !== "ended" && !run.connected && ", offline"}`],
     ["Budget", run.budget && budgetWords(run.budget)],
     ["Tokens", tokens(run) > 0 && `${count(run.input_tokens)} in, ${count(run.output_tokens)} out`],
@@ -72,6 +80,7 @@ function Facts({ run }) {
     ["Id", runName(run) !== run.run && run.run],
     ["Publisher", `${run.owner} (${run.dialect})`],
     ["Decisions", html`<a href="#/history?run=${run.run}">In the history</a>`],
+    ["Events", html`<${Download} run=${run} />`],
   ];
   return html`<div class="overview panel">
     <dl class="stats">
@@ -129,7 +138,7 @@ function Download({ run }) {
     }
     setBusy(false);
   };
-  return html`<button class="button" disabled=${busy} onClick=${save}><${Icon} name="download" />Download JSONL</button>`;
+  return html`<button class="accent" disabled=${busy} onClick=${save}>Download JSONL</button>`;
 }
 
 /** A run that is lost hears no cancel, so it can be ended instead. */

@@ -14,18 +14,24 @@ export function RunRows({ runs, onLabel }) {
 
 const Row = ({ run, onLabel }) => memo(() => cells(run, onLabel), [run, Math.floor(now())]);
 
+/** What the run is doing, or else how it came to rest. */
+function latest({ state, idle, error, outcome, last_said, doing }) {
+  if (state !== "ended" && !idle) return doing;
+  if (error) return error;
+  const unusual = state === "ended" && !["success", "cancelled"].includes(outcome) && outcome;
+  // The model's last words are not the cause of a failure, and must not read as that.
+  return unusual && last_said ? `${unusual}, after it said: ${last_said}` : last_said || outcome || doing;
+}
+
 function cells(run, onLabel) {
   const away = !run.connected && !run.idle && (run.state === "running" || run.state === "waiting");
   const none = html`<span class="none">–</span>`;
-  const ended = run.state === "ended";
-  const outcome = ended && !["success", "cancelled"].includes(run.outcome) && run.outcome;
-  const latest = ended || run.idle ? [outcome, run.last_said].filter(Boolean).join(": ") || run.outcome || run.doing : run.doing;
   return html`<div role="row">
     <div role="cell" class="state"><${State} run=${run} /></div>
     <div role="cell" class="run">
       <span class="name"><${RunTitle} run=${run} /><${Labels} labels=${otherLabels(run)} onPick=${onLabel} /></span>
       <span class="doing">
-        <${Needs} run=${run} /><${BudgetFlag} budget=${run.budget} />${away && html`<span class="pill">offline</span>`}${latest.slice(0, 300)}
+        <${Needs} run=${run} /><${BudgetFlag} budget=${run.budget} />${away && html`<span class="pill">offline</span>`}${latest(run).slice(0, 300)}
       </span>
     </div>
     <div role="cell" class="agent" title=${visible(run.labels.host ?? "")}>

@@ -38,7 +38,8 @@ export function Timeline({ loaded, rows, run, query }) {
   // `goal` is the place that the view is on its way to, and `top` is where it was last seen.
   const view = useRef({ visit: visit(), goal: openingPlace(query), top: 0, snapshots: store.snapshots, askedAt: 0 }).current;
   const [following, setFollowing] = useState(!view.goal);
-  const [everything, setEverything] = useState(false);
+  const [everything, setEverything] = useState(visit().everything ?? false);
+  visit().everything = everything;
   const [at, search] = [Number(query.get("at")), query.get("search") ?? ""];
   const target = useMemo(() => at && loaded.holds(at) && rowAt(rows, at)?.key, [rows, at]);
 

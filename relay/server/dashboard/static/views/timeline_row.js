@@ -66,7 +66,7 @@ function event(role, item, last, { message }) {
   const { detail = "", ok } = entry;
   const took = elapsed(item, last) && html`${" "}<span class="muted">${elapsed(item, last)}</span>`;
   if (role === "said" || role === "delta") {
-    return html`<p class="voice">The model's own account</p><p class="prose">${detail || (role === "said" && summary)}</p>`;
+    return html`<p class="voice">The model's own account</p><p class="prose">${detail.trim() || (role === "said" && summary)}</p>`;
   }
   if (role === "prompt" && item.own) {
     const state = MESSAGE_STATES[last === item ? message : "delivered"];
@@ -111,7 +111,8 @@ function Call({ row, linked, busy, waits }) {
     ${edited && request && html`<p class="answer muted">in place of <del class="code">${request.call.summary}</del></p>`}
     ${story}
     ${decision?.entry.detail && html`<blockquote>${decision.entry.detail}</blockquote>`}
-    ${answer && html`<p class="answer muted">${answer}</p>`}`;
+    ${answer && html`<p class="answer muted">${answer}</p>`}
+    ${!answer && !inside && state === "failed" && output && html`<p class="answer code cause">${output.trim().split("\n").at(-1).slice(0, 300)}</p>`}`;
 }
 
 /** A request, its decision and its result, in the order in which they came. */

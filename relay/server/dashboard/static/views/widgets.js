@@ -17,7 +17,6 @@ const ICONS = {
   phone: "M7 3h10v18H7zM11 18h2",
   menu: "M4 7h16M4 12h16M4 17h16",
   search: "m20 20-4.5-4.5M17 10.5a6.5 6.5 0 1 1-13 0 6.5 6.5 0 0 1 13 0",
-  download: "M12 4v11M7 11l5 5 5-5M5 20h14",
   down: "M12 5v14M6 13l6 6 6-6",
   tool: "m5 7 5 5-5 5M13 17h6",
   said: "M4 5h16v11H10l-4 4v-4H4z",
