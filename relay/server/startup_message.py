@@ -27,9 +27,9 @@ Connect an agent with this one. It can only publish:
 
 Open this to watch and decide, as {person}. Keep it from your agents:
 
-  {link}
+  {page}/#token={token}
 
-To do that from a terminal, run `{program} login` and paste the link.
+To do that from a terminal, run `{program} login {page}` and paste the link.
 """
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,8 @@ def make_first_tokens(settings: Settings, host: str, port: int) -> str:
     person = _person()
     return FIRST_START.format(
         agent_url=f"ws{s}://{AGENT}:{file.create(AGENT, 'publish')}@{address}",
-        link=f"http{s}://{address}/#token={file.create(person, 'decide')}",
+        page=f"http{s}://{address}",
+        token=file.create(person, "decide"),
         person=person,
         program=_program(),
     )
