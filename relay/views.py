@@ -161,6 +161,8 @@ class RuleView(Struct, kw_only=True):
     rule: dict[str, Any]
     calls: str
     runs: str
+    # What the token that added it was limited to, and so the rule is.
+    runs_of: list[str] | None = None
 
 
 class RuleList(Struct):

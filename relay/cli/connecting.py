@@ -26,6 +26,7 @@ _FITTING = {"view": ("relay_view_", "relay_decide_"), "decide": ("relay_decide_"
 class Identity(Struct):
     name: str
     role: str
+    runs_of: list[str] | None = None
 
 
 def connects(role: Role) -> Callable[[Command], Command]:

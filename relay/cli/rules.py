@@ -11,7 +11,7 @@ from rich.table import Column, Table
 
 from relay import wire
 from relay.cli import policy, terminal
-from relay.cli.connecting import Command, connects
+from relay.cli.connecting import Command, connects, whoami
 from relay.cli.options import check_run, check_text, json_option, label_option
 from relay.client import api, transport
 from relay.client.address import Address
@@ -91,8 +91,9 @@ def add(address: Address, lasts: str | None, **keys: Any) -> None:
     relay rules add tests --action allow --token ci --command pytest --chains --for 8h
     """
     rule = {key: value for key, value in keys.items() if value or key == "name"}
+    owners = whoami(address).runs_of
     asyncio.run(api.add_rule(rule, lasts=lasts, url=address))
-    click.echo(one_line(f"added {rule['name']}: {describe(rule)}", 2000))
+    click.echo(one_line(f"added {rule['name']}: {describe(rule, owners)}", 2000))
 
 
 @rules.command()

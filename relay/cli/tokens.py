@@ -17,6 +17,7 @@ from relay.cli.journal import data_dir_option
 from relay.cli.options import json_option
 from relay.client.address import Address
 from relay.client.errors import Refused
+from relay.core.matching import fits
 from relay.hosts import is_loopback
 from relay.journal import disk
 from relay.server.auth.tokens import Entry, TokenError, TokenFile, view_only
@@ -64,17 +65,45 @@ def token() -> None:
 
 @token.command()
 @click.argument("name")
+# An option takes one value, so the further ones of `--runs-of a b` arrive here.
+@click.argument("further", nargs=-1, metavar="")
 @click.option(
     "--role",
     type=click.Choice(["publish", "view", "decide"]),
     required=True,
-    help="publish is for agents, view reads every run, and decide also approves.",
+    help="publish is for agents, view reads runs, and decide also approves.",
 )
 @click.option("--expires", metavar="DURATION", callback=_duration, help="Such as 12h or 90d. Default: never.")
+@click.option(
+    "--runs-of",
+    metavar="PATTERN...",
+    multiple=True,
+    help="Limit it to the runs of the publish tokens so named. * stands for any text. Default: all runs.",
+)
 @_on_token_file
-def create(file: TokenFile, name: str, role: Role, expires: float | None) -> None:
+def create(
+    file: TokenFile,
+    name: str,
+    further: tuple[str, ...],
+    role: Role,
+    expires: float | None,
+    runs_of: tuple[str, ...],
+) -> None:
     """Print a new token, which cannot be shown again. NAME goes into the journal with all that it does."""
-    click.echo(file.create(name, role, expires))
+    if further and not runs_of:
+        raise click.UsageError("give one NAME")
+    patterns = [part.strip() for given in runs_of + further for part in given.split(",")]
+    click.echo(file.create(name, role, expires, patterns or None))
+    if patterns:
+        terminal.status(f"{name} may {_right(role, patterns)}")
+        owners = {entry.name for entry in file.entries() if entry.role == "publish"} | {"local"}
+        for pattern in patterns:
+            if not any(fits(pattern, owner) for owner in owners):
+                terminal.status(f"warning: no publish token fits {pattern} yet")
+
+
+def _right(role: str, runs_of: list[str] | None) -> str:
+    return role if runs_of is None else f"{role}, for the runs of {' or '.join(runs_of)} only"
 
 
 @token.command()
@@ -90,7 +119,7 @@ def create(file: TokenFile, name: str, role: Role, expires: float | None) -> Non
 @click.option("--expires", metavar="DURATION", callback=_duration, help="Default: the old token's lifetime.")
 @_on_token_file
 def rotate(file: TokenFile, name: str, overlap: float, expires: float | None) -> None:
-    """Print a new token with the same name, role and runs."""
+    """Print a new token with the same name, role and --runs-of."""
     click.echo(file.rotate(name, overlap, expires))
     ending = f"works for {units.spell_duration(overlap)} more at most" if overlap else "no longer works"
     terminal.status(f"the old token {ending}")
@@ -114,16 +143,22 @@ def list_tokens(file: TokenFile, everything: bool, as_json: bool) -> None:
     now = units.now()
     entries = [entry for entry in file.entries() if everything or entry.state(now) == "active"]
     if as_json:
-        fields = ("name", "role", "created_at", "expires_at", "revoked_at")
+        fields = ("name", "role", "runs_of", "created_at", "expires_at", "revoked_at")
         listed = [{name: getattr(e, name) for name in fields} | {"state": e.state(now)} for e in entries]
         terminal.write(wire.encode(listed))
     elif not entries:
         terminal.status("no tokens: relay token create NAME --role ROLE makes one")
     else:
         rows = [("NAME", "ROLE", "STATE", "CREATED", "EXPIRES"), *(_row(entry, now) for entry in entries)]
-        width = max(len(row[0]) for row in rows)
-        for name, role, state, created, expires in rows:
-            click.echo(f"{name:<{width}}  {role:<7}  {state:<7}  {created:<10}  {expires}")
+        limits = ["RUNS OF" if any(entry.runs_of for entry in entries) else "", *map(_limit, entries)]
+        width, last_width = (max(len(row[column]) for row in rows) for column in (0, -1))
+        for (name, role, state, created, expires), limit in zip(rows, limits, strict=True):
+            line = f"{name:<{width}}  {role:<7}  {state:<7}  {created:<10}  {expires:<{last_width}}  {limit}"
+            click.echo(line.rstrip())
+
+
+def _limit(entry: Entry) -> str:
+    return " ".join(map(one_line, entry.runs_of or ()))
 
 
 def _row(entry: Entry, now: str) -> tuple[str, str, str, str, str]:
@@ -167,7 +202,8 @@ def login(url: str | None, save: bool, ca: str | None) -> None:
     kept = view_only(address.token) if address.token and withheld else address.token
     others = [saved for saved in logins.read() if not saved.nodes_among(address)]
     logins.write([logins.Login(str(address), kept, ca), *others])
-    click.echo(f"signed in to {address} as {one_line(identity.name)}, who may {one_line(identity.role)}")
+    right = one_line(_right(identity.role, identity.runs_of))
+    click.echo(f"signed in to {address} as {one_line(identity.name)}, who may {right}")
     if withheld:
         terminal.status(
             "only the right to view is saved: deciding asks for the token, unless you pass --save"

@@ -149,7 +149,6 @@ class AddRule(Struct, tag=True):
     expires_at: str | None = None
     # The one run that it is for, if any.
     run: str | None = None
-    owners: list[str] | None = None
     key: str = ""
     rules_max: int = RULES_MAX
 
@@ -161,7 +160,17 @@ class RemoveRule(Struct, tag=True):
     how: How = "person"
     reason: str = ""
     seq: int | None = None
-    only_own: bool = False
 
 
-Command = Open | Publish | Decide | Tell | Dismiss | Cancel | End | Mark | Forget | AddRule | RemoveRule
+# What a person can ask for.
+Control = Decide | Tell | Dismiss | Cancel | End | AddRule | RemoveRule
+
+
+class Limited(Struct, tag=True):
+    """For this command, only the runs of the publishing tokens that `owners` names exist."""
+
+    owners: list[str]
+    command: Control
+
+
+Command = Open | Publish | Mark | Forget | Control | Limited

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from relay.core.matching import Owners, fits
 from relay.core.model import Approval, Entity, RuleEntry, Run, Stream
 from relay.core.open_approvals import OpenApprovals
 from relay.wire import RuleRecord
@@ -66,9 +67,18 @@ class Entities:
             for approval in filter(None, map(self.approval, run.open)):
                 self.note_opened(approval)
 
-    def run(self, id: str) -> Run | None:
+    def run(self, id: str, owners: Owners = None) -> Run | None:
         run = self.runs.get(id) or self._archive.run(id)
-        return None if run is None or (run.last_seq < self.horizon and run.ended) else run
+        if run is None or (run.last_seq < self.horizon and run.ended):
+            return None
+        return run if owners is None or fits(owners, run.owner) else None
+
+    def is_within(self, owners: Owners, id: str, seq: int) -> bool:
+        """Whether this record of a run exists for a caller who is limited to `owners`.
+
+        What lies before a run's first record belonged to a forgotten run that had the same id.
+        """
+        return owners is None or bool((run := self.run(id, owners)) and run.number <= seq)
 
     def stream(self, run: Run, id: str) -> Stream | None:
         return self.streams.get((run.number, id)) or self._archive.stream(run.number, id)

@@ -10,7 +10,7 @@ from relay.core import calls, commands, deciding, messages, redacted
 from relay.core.approvals import NAME_CHARS_MAX
 from relay.core.commands import Command
 from relay.core.ledger import Ledger, facts_of
-from relay.core.matching import fits
+from relay.core.matching import Owners
 from relay.core.model import Run, Stream, as_cancelled
 from relay.dialects.base import Event
 from relay.dialects.decoding import NotAnEvent, decode_lines
@@ -42,24 +42,26 @@ _PLAIN_HEADINGS: dict[type, bytes] = {
 
 
 class Machine(Ledger):
-    def apply(self, command: Command) -> list[Message]:
+    def apply(self, command: Command, owners: Owners = None) -> list[Message]:
         """Returns the replies. Neither they nor `effects` may be shown before the records are durable."""
         if isinstance(command, commands.Publish):
             return self._publish(command)
         match command:
+            case commands.Limited():
+                return self.apply(command.command, command.owners)
             case commands.Open():
                 return self._open(command)
             case commands.Decide():
-                return [self._decide(command)]
+                return [self._decide(command, owners)]
             case commands.AddRule():
-                return [self._add_rule(command)]
+                return [self._add_rule(command, owners)]
             case commands.RemoveRule():
-                return [self._remove_rule(command)]
+                return [self._remove_rule(command, owners)]
             case commands.Forget():
                 if command.first > self.entities.horizon:
                     self._write(wire.RetentionRecord(seq=self.head + 1, at=command.at, first=command.first))
                 return [Ok(self.head)]
-        if not (run := self.entities.run(command.run)):
+        if not (run := self.entities.run(command.run, owners)):
             return [Error("not_found", f"there is no run {command.run[:128]}")]
         match command:
             case commands.Tell():
@@ -212,19 +214,27 @@ class Machine(Ledger):
         self.enter_rejection(run, stream, pos, reason)
         return wire.Rejected(pos, reason)
 
-    def _decide(self, command: commands.Decide) -> Message:
+    def _decide(self, command: commands.Decide, owners: Owners = None) -> Message:
         for name, seq in command.rules.items():
             if seq and not self._journal_rule(name, seq):
                 return Error("not_pending", f"the rule {name} was removed meanwhile")
-        outcome = deciding.decide(self.entities.approval(command.approval), command, self.head + 1)
+        approval = self.entities.approval(command.approval)
+        if approval and not self.entities.is_within(owners, approval.run, approval.number):
+            approval = None
+        outcome = deciding.decide(approval, command, self.head + 1)
         return self._write(outcome) if isinstance(outcome, wire.Record) else outcome
 
     def _journal_rule(self, name: str, seq: int | None) -> wire.RuleRecord | None:
         added = self.entities.journal_rules.get(name)
         return added if added and seq in (None, added.seq) else None
 
-    def _add_rule(self, command: commands.AddRule) -> Message:
+    def _add_rule(self, command: commands.AddRule, owners: Owners) -> Message:
         rules, run = self.entities.journal_rules, None
+        if command.run is not None:
+            if not (run := self.entities.run(command.run, owners)):
+                return Error("not_found", f"there is no run {command.run[:128]}")
+            if run.ended:
+                return Error("not_pending", f"run {run.id} has already ended")
         if earlier := rules.get(command.name):
             if command.key and (earlier.key, earlier.by) == (command.key, command.by):
                 return Ok(earlier.seq)
@@ -233,11 +243,6 @@ class Machine(Ledger):
             )
         if len(rules) >= command.rules_max:
             return Error("invalid", f"the journal already has {len(rules):,} rules: remove some first")
-        if command.run is not None:
-            if not (run := self.entities.run(command.run)) or not fits(command.owners, run.owner):
-                return Error("not_found", f"there is no run {command.run[:128]}")
-            if run.ended:
-                return Error("not_pending", f"run {run.id} has already ended")
         return self._write(
             wire.RuleRecord(
                 seq=self.head + 1,
@@ -247,14 +252,14 @@ class Machine(Ledger):
                 rule=json.decode(command.rule),
                 expires_at=command.expires_at,
                 run_seq=run.number if run else 0,
-                owners=command.owners,
+                owners=None if owners is None else list(owners),
                 key=command.key,
             )
         )
 
-    def _remove_rule(self, command: commands.RemoveRule) -> Message:
+    def _remove_rule(self, command: commands.RemoveRule, owners: Owners) -> Message:
         at, name, by = command.at, command.name, command.by
-        if not (added := self._journal_rule(name, command.seq)) or (command.only_own and added.by != by):
+        if not (added := self._journal_rule(name, command.seq)) or (owners is not None and added.by != by):
             return Error("not_found", f"there is no rule {name[:128]}")
         return self._write(
             wire.RemovalRecord(

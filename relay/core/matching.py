@@ -13,6 +13,8 @@ Item = TypeVar("Item")
 Pattern = Annotated[str, Meta(min_length=1)]
 # An empty list could be read as "none" or as "any", so it is refused.
 Patterns = Pattern | Annotated[list[Pattern], Meta(min_length=1)]
+# Patterns for the publishing tokens to whose runs a caller is limited. None stands for all.
+Owners = Sequence[str] | None
 
 
 class Selector(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -30,7 +30,9 @@ def describe_own(record: wire.Record) -> tuple[str, Entry]:
         case wire.MarkRecord():
             return record.text or record.key, Entry("note", minor=not record.text)
         case wire.RuleRecord():
-            return f"rule {record.name} added by {record.by}", Entry("note", rules.describe(record.rule))
+            return f"rule {record.name} added by {record.by}", Entry(
+                "note", rules.describe(record.rule, record.owners)
+            )
         case wire.RemovalRecord():
             what = f"removed by {record.by}" if record.how == "person" else "ended"
             return f"rule {record.name} {what}", Entry("note", record.reason)

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from relay.core.matching import listed
+from relay.core.matching import Owners, listed
 from relay.views import Coverage
 
 
-def describe(rule: Mapping[str, Any]) -> str:
-    return f"{rule.get('action')} {calls_of(rule)}, for {runs_of(rule)}"
+def describe(rule: Mapping[str, Any], owners: Owners = None) -> str:
+    return f"{rule.get('action')} {calls_of(rule)}, for {runs_of(rule, owners)}"
 
 
 def calls_of(rule: Mapping[str, Any]) -> str:
@@ -24,11 +24,14 @@ def calls_of(rule: Mapping[str, Any]) -> str:
     return (words or "any call") + (" (also in chains)" if rule.get("chains") else "")
 
 
-def runs_of(rule: Mapping[str, Any]) -> str:
-    """Which runs it is for, such as `token ci, project=shop`."""
+def runs_of(rule: Mapping[str, Any], owners: Owners = None) -> str:
+    """Which runs it is for, such as `token ci, project=shop`. Whoever added it was limited to `owners`."""
     conditions = [f"{key} {_any_of(rule[key])}" for key in ("run", "token") if key in rule]
     conditions += [f"{key}={_any_of(value)}" for key, value in rule.get("labels", {}).items()]
-    return ", ".join(conditions) or "every run"
+    if owners is None:
+        return ", ".join(conditions) or "every run"
+    within = f"the runs of {' or '.join(owners)}"
+    return f"{', '.join(conditions)}, among {within}" if conditions else within
 
 
 def coverage_of(past: Coverage) -> str:

@@ -167,15 +167,19 @@ def _matching(query: RunQuery, reach: Reach, joined: str = "", in_order: bool = 
     conditions += [(condition, value) for condition, value in optional.items() if value is not None]
     where, values = ["1", *(condition for condition, _ in conditions)], [value for _, value in conditions]
     if reach.owners is not None:
-        where.append(f"({' OR '.join(['0', *['owner GLOB ?'] * len(reach.owners)])})")
-        # Only `*` is special in a pattern.
-        values += [re.sub(r"[?[]", r"[\g<0>]", pattern) for pattern in reach.owners]
+        where.append("EXISTS (SELECT 1 FROM json_each(?) WHERE owner GLOB value)")
+        values.append(globs(reach.owners))
     tables = "listing"
     if query.terms:
         # CROSS JOIN fixes the order. With the texts first, one that does not match costs no look at the rest.
         outer, inner = ("listing", "listing_texts") if in_order else ("listing_texts", "listing")
         tables = f"{outer} CROSS JOIN {inner} USING (number)"
     return f"FROM {tables} {joined} WHERE {' AND '.join(where)}", values
+
+
+def globs(patterns: Sequence[str]) -> str:
+    """A JSON list for SQLite's GLOB, to which more is special than `*`."""
+    return _json([re.sub(r"[?[]", r"[\g<0>]", pattern) for pattern in patterns])
 
 
 def _label(pair: tuple[str, str]) -> str:

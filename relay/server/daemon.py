@@ -140,7 +140,7 @@ class Daemon:
                     services.access.run(),
                     services.policy.run(),
                     services.quotas.run(),
-                    services.feed.run(),
+                    services.feeds.run(),
                     services.metrics.run(),
                     self._systemd.run(lambda: hub.trouble),
                     self._ping(services),

@@ -72,6 +72,7 @@ class RuleCatalog:
                 self._view(
                     added.rule,
                     "journal",
+                    added.owners,
                     seq=added.seq,
                     at=added.at,
                     by=added.by,
@@ -134,7 +135,9 @@ class RuleCatalog:
             views.append(_as_view(candidate.proposal, keys, taken, past_requests))
         return Suggestions(views, requests, saved)
 
-    def _view(self, rule: dict[str, Any], source: str, **origin: Any) -> RuleView:
+    def _view(
+        self, rule: dict[str, Any], source: str, owners: list[str] | None = None, **origin: Any
+    ) -> RuleView:
         entry = self._queries.rule_entry(rule["name"])
         return RuleView(
             name=entry.name,
@@ -144,7 +147,8 @@ class RuleCatalog:
             used_at=entry.used_at,
             rule=rule,
             calls=calls_of(rule),
-            runs=runs_of(rule),
+            runs=runs_of(rule, owners),
+            runs_of=owners,
             **origin,
         )
 

@@ -1,7 +1,7 @@
 """The parts of one running daemon, as handlers reach them."""
 
 from relay.server.auth.access import Access
-from relay.server.dashboard.feed import Feed
+from relay.server.dashboard.feed import Feeds
 from relay.server.dashboard.results import Results
 from relay.server.metrics import Metrics
 from relay.server.net.acceptor import Acceptor
@@ -23,7 +23,7 @@ class Services:
         self.viewers = Viewers(hub)
         self.policy = Policy(hub, settings, self.access.keyring)
         self.quotas = Quotas(hub, settings)
-        self.feed = Feed(hub, self.policy, settings)
+        self.feeds = Feeds(hub)
         self.results = Results()
         self.metrics = Metrics(hub, acceptor, self.access, self.viewers, self.policy, settings.lost_seconds)
         self.metrics.registry.register(self.quotas)

@@ -169,7 +169,9 @@ class Viewer:
 
     def _is_at_hand(self, seq: int) -> bool:
         """A search is too slow for the event loop, so even the newest records are read on a thread."""
-        return not self._wanted.search and self._viewers.is_recent(seq)
+        # Whose a record is cannot be told while state is read again, and only `_read_disk` can wait.
+        can_tell = self._queries.owners is None or self._queries.loaded
+        return can_tell and not self._wanted.search and self._viewers.is_recent(seq)
 
     def _read_from(self, after: int, last: int) -> asyncio.Future[record_search.Found]:
         return asyncio.ensure_future(self._queries.records_after(self._wanted, after, last))

@@ -8,12 +8,13 @@ from random import Random
 
 import pytest
 
+from relay.server.auth.tokens import TokenFile, view_only
 from tests.cli.test_redact import KEY, redact
 from tests.client.support import events, numbers, pending, popen, spool_files, start_with_tokens
 from tests.core.support import some_command
 from tests.journal.test_retention import contents, source, write_files
-from tests.server.support import reload
-from tests.support import PATIENCE_SECONDS, ROOT, SAMPLES, ask, environment, line, sample, until
+from tests.server.support import bearer, issue, reload
+from tests.support import PATIENCE_SECONDS, ROOT, SAMPLES, ask, environment, line, needs, sample, until
 
 RELEASED = "9394c0e"
 START, _, _, PERMISSION, *_ = sample("claude-code-hooks.jsonl")
@@ -213,6 +214,36 @@ def test_a_secret_is_erased_from_what_it_wrote_and_it_then_refuses_the_directory
         ("pending", f"[redacted] {source(1)}", True),
         ("pending", "[redacted]", True),
     ]
+
+
+def test_it_refuses_a_token_that_is_limited_to_some_runs(released, make_daemon):
+    daemon = make_daemon(auth=True, program=released.relay)
+    daemon.token = issue(daemon, "view")
+    daemon.start()
+    limited = TokenFile(daemon.data_dir).create("web", "decide", runs_of=["web-*"])
+    assert daemon.request("/v1/runs", headers=bearer(limited))[0] == 401 and daemon.runs() == []
+    daemon.stop()
+    for command in (["serve", "--listen", f"127.0.0.1:{daemon.port}"], ["token", "rotate", "web"]):
+        result = released.run(*command, "--data-dir", daemon.data_dir)
+        assert result.returncode and b"upgrade the relay" in result.stderr
+
+
+@needs("nats-server")
+def test_a_cluster_never_gives_its_node_a_token_that_is_limited(released, nats, start_node, make_daemon):
+    old = start_node(auth=True, program=released.relay)
+    issue(old, "publish")
+    one = make_daemon("--nats", nats.url, auth=True)
+    limited = TokenFile(one.data_dir).create("web", "decide", runs_of=["web-*"])
+    issue(one, "view")
+    # It stops at the first message from a new node, and takes in tokens each time that it tries to start.
+    one.start()
+    assert old.process.wait(PATIENCE_SECONDS) == 1
+    two = start_node(auth=True)
+    two.token = view_only(limited)
+    assert two.get("/v1/whoami")["runs_of"] == ["web-*"]
+    again = released.run("serve", "--listen", f"127.0.0.1:{old.port}", "--data-dir", old.data_dir, *old.flags)
+    assert again.returncode == 1 and b"upgrade this relay" in again.stderr
+    assert {entry.name for entry in TokenFile(old.data_dir).entries()} == {"agent", "auditor"}
 
 
 def test_a_spool_that_it_left_is_sent_whole(released, make_daemon):

@@ -1,11 +1,12 @@
-"""Token and login files as format 1 wrote them. They are never written anew: a new format gets its own."""
+"""Token and login files as each format wrote them. They are never written anew: a new format gets its own."""
 
+import json
 import shutil
 
 from relay import units
 from relay.cli import connecting, logins
 from relay.server.auth.keyring import Keyring
-from relay.server.auth.tokens import TokenFile, key_of
+from relay.server.auth.tokens import TokenFile, key_of, view_only
 from tests.support import ROOT
 
 FILES = ROOT / "tests/formats/tokens-1"
@@ -32,6 +33,29 @@ def test_tokens_of_format_1_keep_their_names_roles_and_states_also_after_a_chang
     TokenFile(tmp_path).create("new", "view")
     for directory in (FILES, tmp_path):
         assert {secret: standing(directory, secret) for secret in expected} == expected
+
+
+def test_tokens_of_format_2_keep_their_limits_also_after_a_change(tmp_path):
+    expected = {
+        fake("publish", 1): ("publish", None),
+        fake("decide", 2): ("decide", None),
+        fake("decide", 3): ("decide", ("web-*", "nightly")),
+        view_only(fake("decide", 3)): ("view", ("web-*", "nightly")),
+        fake("view", 4): ("view", ("db",)),
+    }
+    shutil.copy(ROOT / "tests/formats/tokens-2/tokens.json", tmp_path)
+    for name in ("one", "another"):
+        found = {secret: Keyring(TokenFile(tmp_path)).find(key_of(secret)) for secret in expected}
+        assert {secret: (one.role, one.entry.runs_of) for secret, one in found.items()} == expected
+        TokenFile(tmp_path).create(name, "view")
+
+
+def test_the_format_is_raised_by_the_first_limited_token_and_not_before(tmp_path):
+    file, formats = TokenFile(tmp_path), []
+    for name, runs_of in (("a", None), ("b", ["web"]), ("c", None)):
+        file.create(name, "view", runs_of=runs_of)
+        formats.append(json.loads(file.path.read_text())["format"])
+    assert formats == [1, 2, 2]
 
 
 def test_logins_of_format_1_still_sign_in():

@@ -90,10 +90,17 @@ class Decider:
             request = self._queue.popleft()
             if isinstance(request, wire.EditRequest):
                 self._editing = asyncio.create_task(self._submit_edit(request))
-            elif isinstance(command := self._command(request), wire.Error):
-                self._answer(request.ref, [command])
             else:
-                self._hub.submit(command, partial(self._answer, request.ref))
+                self._submit(request.ref, self._command(request))
+
+    def _submit(self, ref: wire.Ref, command: commands.Control | wire.Error) -> None:
+        """Every request passes here, so none can reach a run that does not exist for the caller."""
+        if isinstance(command, wire.Error):
+            self._answer(ref, [command])
+            return
+        owners = self._request.caller.owners
+        limited = command if owners is None else commands.Limited(list(owners), command)
+        self._hub.submit(limited, partial(self._answer, ref))
 
     async def _submit_edit(self, request: wire.EditRequest) -> None:
         try:
@@ -105,10 +112,7 @@ class Decider:
             edit = wire.Error("unavailable", describe_trouble(error))
         finally:
             self._editing = None
-        if isinstance(edit, wire.Error):
-            self._answer(request.ref, [edit])
-        else:
-            self._hub.submit(edit, partial(self._answer, request.ref))
+        self._submit(request.ref, edit)
         self._submit_queued()
 
     async def _edit(self, request: wire.EditRequest) -> commands.Decide | wire.Error:
@@ -134,7 +138,7 @@ class Decider:
         edit.input, edit.changed = whole, list(request.input)
         return edit
 
-    def _command(self, request: wire.Request) -> commands.Command | wire.Error:
+    def _command(self, request: wire.Request) -> commands.Control | wire.Error:
         at, by = units.now(), self._by
         match request:
             case wire.AnswerRequest(approval, answers, asked_at):

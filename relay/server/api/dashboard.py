@@ -21,7 +21,7 @@ async def file(request: Request) -> Response:
 
 def feed(request: Request) -> None:
     if request.upgrade():
-        request.services.feed.add_page(request.connection)
+        request.services.feeds.add_page(request.connection, request.queries, request.catalog)
 
 
 async def card(request: Request) -> Response:

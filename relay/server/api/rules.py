@@ -55,10 +55,7 @@ def addition(request: Request, asked: wire.AddRuleRequest) -> commands.AddRule |
     if any(other.name == rule.name for other in rulebook.of_file):
         return wire.Error("invalid", f"the settings file has a rule named {rule.name}: choose another name")
     expires_at = None if seconds is None else units.to_instant(time.time() + seconds)
-    owners = None if caller.owners is None else list(caller.owners)
-    return commands.AddRule(
-        units.now(), rule.name, caller.name, encoded, expires_at, rule.run, owners, asked.key
-    )
+    return commands.AddRule(units.now(), rule.name, caller.name, encoded, expires_at, rule.run, asked.key)
 
 
 def removal(request: Request, asked: wire.RemoveRuleRequest) -> commands.RemoveRule | wire.Error:
@@ -67,7 +64,7 @@ def removal(request: Request, asked: wire.RemoveRuleRequest) -> commands.RemoveR
     # The file may have been given a name that a rule of the journal already had.
     if in_file and queries.loaded and name not in queries.journal_rules():
         return wire.Error("invalid", f"the rule {name} is in the settings file: remove it there, and reload")
-    return commands.RemoveRule(units.now(), name, request.caller.name, seq=asked.seq, only_own=only_own)
+    return commands.RemoveRule(units.now(), name, request.caller.name, seq=asked.seq)
 
 
 def _catalog(request: Request) -> RuleCatalog:

@@ -26,7 +26,9 @@ async def scrape(request: Request) -> Response:
 
 
 async def whoami(request: Request) -> Response:
-    return json_response({"name": request.caller.name, "role": request.caller.role or "decide"})
+    caller = request.caller
+    limit = {} if caller.owners is None else {"runs_of": caller.owners}
+    return json_response({"name": caller.name, "role": caller.role or "decide", **limit})
 
 
 async def publisher(request: Request) -> Response:

@@ -91,7 +91,8 @@ class Access:
             )
         request.connection.credential = key
         self._in_use.add(key)
-        return Caller(name, credential.role, subprotocol, expires_at=credential.entry.expires_at)
+        entry = credential.entry
+        return Caller(name, credential.role, subprotocol, entry.runs_of, entry.expires_at)
 
     async def run(self) -> None:
         """Close the connections of tokens that are revoked or have expired."""

@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
@@ -18,16 +18,20 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from relay import units
+from relay.core.matching import check_tokens
 from relay.journal import disk
 from relay.wire import Role
 
 State = Literal["active", "expired", "revoked"]
 
 FILE_NAME = "tokens.json"
-FORMAT = 1
+# Format 2 added `runs_of`, which an older relay would pass over: it would show such a token all runs.
+FORMAT = 2
 SECRET_BYTES = 24
 LIFETIME_SECONDS_MAX = 100 * 365 * 86400
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
+PATTERN = re.compile(r"[A-Za-z0-9*][A-Za-z0-9._@*-]{0,63}")
+PATTERNS_MAX = 100
 # What the daemon itself puts in `by` and `owner`.
 RESERVED_NAMES = ("local", "relay")
 
@@ -51,6 +55,13 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     revoked_at: Instant | None = None
     # A deciding token's `view_only` form, hashed alike.
     view_key: str | None = None
+    # Patterns for the publishing tokens to whose runs it is limited. None stands for all.
+    runs_of: tuple[str, ...] | None = None
+
+    @property
+    def format(self) -> int:
+        """The oldest format that can hold it."""
+        return 1 if self.runs_of is None else 2
 
     def state(self, now: str) -> State:
         if self.revoked_at:
@@ -116,13 +127,16 @@ class TokenFile:
                     entries[other.key] = news[other.key] = other
             return list(news.values())
 
-    def create(self, name: str, role: Role, lifetime: float | None = None) -> str:
+    def create(
+        self, name: str, role: Role, lifetime: float | None = None, runs_of: Sequence[str] | None = None
+    ) -> str:
         """Returns the secret, which is kept nowhere."""
         if not NAME.fullmatch(name):
             rule = "1 to 64 letters, digits or ._@-, starting with a letter or digit"
             raise TokenError(f"{name!r} cannot be a token's name, which is {rule}")
         if name.lower() in RESERVED_NAMES:
             raise TokenError(f"the name {name} is the daemon's own: choose another")
+        patterns = None if runs_of is None else _checked_patterns(role, runs_of)
         with self._changing() as entries:
             now = units.now()
             for entry in entries.values():
@@ -130,7 +144,7 @@ class TokenFile:
                     raise TokenError(
                         f"there is a token named {entry.name}: rotate it, or choose another name"
                     )
-            return _issue(entries, name, role, now, lifetime)
+            return _issue(entries, name, role, patterns, now, lifetime)
 
     def rotate(self, name: str, overlap: float, lifetime: float | None = None) -> str:
         """A new secret for the name. The old ones last `overlap` seconds more, at most."""
@@ -142,7 +156,7 @@ class TokenFile:
             for entry in old:
                 if entry.expires_at is None or entry.expires_at > cutoff:
                     entries[entry.key] = replace(entry, expires_at=cutoff, changed_at=_stamp(entry, now))
-            return _issue(entries, name, newest.role, _stamp(newest, now), lifetime)
+            return _issue(entries, name, newest.role, newest.runs_of, _stamp(newest, now), lifetime)
 
     def revoke(self, name: str) -> None:
         """Every secret of the name, also those that a rotation left."""
@@ -165,7 +179,8 @@ class TokenFile:
                 yield entries
                 after = sorted(entries.values(), key=lambda entry: (entry.created_at, entry.key))
                 if after != before:
-                    text = msgspec.json.format(msgspec.json.encode(_Contents(FORMAT, after)))
+                    contents = _Contents(max(entry.format for entry in after), after)
+                    text = msgspec.json.format(msgspec.json.encode(contents))
                     disk.Directory(directory).put(FILE_NAME, [text, b"\n"])
             finally:
                 os.close(lock)
@@ -173,11 +188,40 @@ class TokenFile:
             raise TokenError(f"cannot write {self.path}: {error.strerror}") from None
 
 
-def _issue(entries: dict[str, Entry], name: str, role: Role, now: str, lifetime: float | None) -> str:
+def _checked_patterns(role: Role, patterns: Sequence[str]) -> tuple[str, ...]:
+    if role == "publish":
+        raise TokenError("--runs-of is for view and decide tokens: a publish token has only its own runs")
+    if not 0 < len(patterns) <= PATTERNS_MAX:
+        raise TokenError(f"--runs-of takes 1 to {PATTERNS_MAX} patterns")
+    try:
+        check_tokens(list(patterns), "--runs-of")
+    except ValueError as error:
+        raise TokenError(str(error)) from None
+    for pattern in patterns:
+        if not PATTERN.fullmatch(pattern):
+            raise TokenError(
+                f"{pattern!r} fits no token: --runs-of takes names, in which * stands for any text"
+            )
+    return tuple(dict.fromkeys(patterns))
+
+
+def _issue(
+    entries: dict[str, Entry],
+    name: str,
+    role: Role,
+    runs_of: tuple[str, ...] | None,
+    now: str,
+    lifetime: float | None,
+) -> str:
     # The role in the text is a hint for people and clients. The daemon goes by the entry.
     secret = f"relay_{role}_{secrets.token_hex(SECRET_BYTES)}"
     entries[key_of(secret)] = Entry(
-        *(key_of(secret), name, role, now, now),
+        key=key_of(secret),
+        name=name,
+        role=role,
+        created_at=now,
+        changed_at=now,
+        runs_of=runs_of,
         expires_at=None if lifetime is None else _after(now, lifetime),
         view_key=key_of(view_only(secret)) if role == "decide" else None,
     )

@@ -19,6 +19,8 @@ from relay.server.state.queries import Queries
 from relay.server.state.store import Store
 
 TOKEN_SECONDS = 0.3
+# Entries are shared under one key for each format, so that a node never gets one that it would misread.
+TOKEN_KEYS = {1: "tokens", 2: "tokens-2"}
 SNAPSHOT_CHECK_SECONDS = 1.0
 RUNS_SECONDS_MAX = 30
 RUNS_IN_A_BEAT_MAX = 2000
@@ -36,7 +38,7 @@ class Background:
         self._roster = Roster(self._beat, time.monotonic())
         self._runs_seconds = min(settings.lost_after / 4, settings.abandon_after / 4, RUNS_SECONDS_MAX)
         self._tokens = TokenFile(settings.data_path)
-        self._tokens_seen: tuple[object, bytes | None] = (None, None)
+        self._tokens_seen: dict[str, tuple[object, bytes | None]] = {}
 
     @property
     def leading(self) -> bool:
@@ -51,21 +53,25 @@ class Background:
 
     async def share_tokens(self) -> None:
         """Merge both ways. Two nodes may overwrite each other, but each then puts back what is missing."""
-        remote = await self._link.get("tokens")
-        if (seen := (self._tokens.version(), remote)) == self._tokens_seen:
+        for format, key in TOKEN_KEYS.items():
+            await self._share_tokens_of(format, key)
+
+    async def _share_tokens_of(self, format: int, key: str) -> None:
+        remote = await self._link.get(key)
+        if (seen := (self._tokens.version(), remote)) == self._tokens_seen.get(key):
             return
-        self._tokens_seen = seen
+        self._tokens_seen[key] = seen
         theirs = msgspec.json.decode(zlib.decompress(remote), type=list[Entry]) if remote else []
         try:
             if theirs:
                 await asyncio.to_thread(self._tokens.merge, theirs)
-            ours = self._tokens.entries()
+            ours = [entry for entry in self._tokens.entries() if entry.format == format]
         except TokenError as error:
             log.error("tokens are not shared with the cluster: %s", error)
             return
         if set(ours) != set(theirs):
-            await self._link.put("tokens", zlib.compress(msgspec.json.encode(ours)))
-            self._tokens_seen = (None, None)
+            await self._link.put(key, zlib.compress(msgspec.json.encode(ours)))
+            del self._tokens_seen[key]
 
     async def _keep_sharing_tokens(self) -> None:
         while True:

@@ -1,13 +1,13 @@
 """The page's feed: a snapshot of what is live, and then only the fields that changed, a few times a second.
 
-All pages share one mirror of the state and the same frames, and nothing is mirrored while no page is open.
+Pages that may see the same runs share one mirror and the same frames. Nothing is mirrored while none is open.
 Nothing queues for a slow page either: it misses updates, and gets a new snapshot when it can take one.
 """
 
 import asyncio
 import logging
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -17,13 +17,13 @@ import msgspec
 from msgspec import Raw
 
 from relay import __version__, wire
+from relay.core.matching import Owners
 from relay.server.catalog import Catalog, Listed
 from relay.server.dashboard import cards, files
+from relay.server.dashboard.activity import BUCKET_SECONDS, Activity
 from relay.server.dashboard.cards import Row
 from relay.server.net.connection import Connection
 from relay.server.net.framing import text_frame
-from relay.server.policy import Policy
-from relay.server.settings import Settings
 from relay.server.state.hub import Committed, Hub, Unavailable
 from relay.server.state.queries import Queries
 from relay.server.state.store import DISK_ERRORS
@@ -38,8 +38,6 @@ ROWS_PER_TURN = 250
 ROWS_PER_TICK_MAX = 1000
 MESSAGE_BYTES = 1 << 20
 MISSED_BYTES_MAX = 4 << 20
-BUCKET_SECONDS = 2
-BUCKETS = 60
 
 Key = TypeVar("Key", str, int)
 
@@ -102,33 +100,71 @@ class Page:
         self._everyone.discard(self)
 
 
-class Feed:
-    def __init__(self, hub: Hub, policy: Policy, settings: Settings) -> None:
+class Feeds:
+    """One feed for each set of runs that an open page may see."""
+
+    def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._queries = Queries(hub)
-        self._catalog = Catalog(self._queries, policy, settings)
+        self._activity = Activity()
+        self._feeds: dict[Owners, Feed] = {}
+        self._to_start: asyncio.Queue[Owners] = asyncio.Queue()
+        hub.on_published.append(self._activity.count)
+        hub.on_commit.append(self._note)
+
+    def add_page(self, connection: Connection, queries: Queries, catalog: Catalog) -> None:
+        if queries.owners not in self._feeds:
+            self._feeds[queries.owners] = Feed(self._hub, queries, catalog, self._activity)
+            self._to_start.put_nowait(queries.owners)
+        self._feeds[queries.owners].add_page(connection)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            while True:
+                group.create_task(self._serve(await self._to_start.get()))
+
+    async def _serve(self, owners: Owners) -> None:
+        await self._feeds[owners].run()
+        del self._feeds[owners]
+
+    def _note(self, committed: Committed) -> None:
+        for feed in self._feeds.values():
+            feed.note(committed)
+
+
+class Feed:
+    def __init__(self, hub: Hub, queries: Queries, catalog: Catalog, activity: Activity) -> None:
+        self._hub = hub
+        self._queries = queries
+        self._catalog = catalog
+        self._activity = activity
         self._pages: set[Page] = set()
         self._wake = asyncio.Event()
-        self._activity: Counter[int] = Counter()
-        # The seq by which any approval last changed, which tells a page that its history is out of date.
-        self._approvals_seq = 0
+        # No approval has changed after this seq. It tells a page that its history is out of date.
+        self._approvals_seq = hub.head
         self._forget()
-        hub.on_commit.append(self._note)
 
     def add_page(self, connection: Connection) -> None:
         connection.endpoint = page = Page(connection, self._pages)
         self._pages.add(page)
         self._wake.set()
 
+    def note(self, committed: Committed) -> None:
+        ids, numbers = self._queries.own_changes(committed.effects)
+        if numbers:
+            self._approvals_seq = committed.chunk.last
+        if self._mirroring:
+            self._runs.due.update(ids)
+            if numbers:
+                self._approvals.due.update(numbers)
+                self._wake.set()
+
     async def run(self) -> None:
-        while True:
+        """Returns once its last page has closed."""
+        while self._pages:
             with suppress(TimeoutError):
-                async with asyncio.timeout(TICK_SECONDS if self._pages else None):
+                async with asyncio.timeout(TICK_SECONDS):
                     await self._wake.wait()
             self._wake.clear()
-            if not self._pages:
-                self._forget()
-                continue
             try:
                 await self._tick()
             except Exception as error:
@@ -155,19 +191,6 @@ class Feed:
             page.in_step = False
             if page.connection.is_writable:
                 page.connection.send(wire.encode({"op": "trouble", "trouble": trouble}))
-
-    def _note(self, committed: Committed) -> None:
-        effects, bucket = committed.effects, int(time.monotonic() // BUCKET_SECONDS)
-        self._activity[bucket] += len(effects.kinds)
-        if len(self._activity) > BUCKETS + 1:
-            del self._activity[min(self._activity)]
-        if effects.approvals:
-            self._approvals_seq = committed.chunk.last
-        if self._mirroring:
-            self._runs.due.update(effects.runs)
-            if effects.approvals:
-                self._approvals.due.update(effects.approvals)
-                self._wake.set()
 
     async def _tick(self) -> None:
         now = time.monotonic()
@@ -285,8 +308,7 @@ class Feed:
 
     def _frame(self, op: str, runs: list[Raw], approvals: list[Raw], **more: object) -> bytes:
         now = time.time()
-        current = int(time.monotonic() // BUCKET_SECONDS)
-        rates = [self._activity[bucket] / BUCKET_SECONDS for bucket in range(current - BUCKETS, current)]
+        rates = self._activity.rates(self._queries.sees)
         state = {"now": now, "head": self._hub.head, "trouble": self._hub.trouble}
         state |= {"approvals_seq": self._approvals_seq}
         activity = {"seconds": BUCKET_SECONDS, "rates": rates}

@@ -5,14 +5,16 @@ State runs ahead of the disk, and is thrown away after a failed commit. So the p
 """
 
 import shutil
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 from relay import wire
 from relay.core import calls, commands, messages
+from relay.core.effects import Effects
 from relay.core.entities import Entities
 from relay.core.listing import RunQuery
-from relay.core.matching import fits
+from relay.core.matching import Owners, fits
 from relay.core.model import Approval, ApprovalState, RuleEntry, Run
 from relay.core.prices import Price
 from relay.dialects.facts import Asked
@@ -40,7 +42,7 @@ class DiskUsage(NamedTuple):
 class Queries:
     """With `owners`, only the runs of the publishing tokens that these patterns name exist."""
 
-    def __init__(self, hub: Hub, owners: Sequence[str] | None = None) -> None:
+    def __init__(self, hub: Hub, owners: Owners = None) -> None:
         self._hub = hub
         self.owners = owners
 
@@ -87,8 +89,7 @@ class Queries:
         return seen
 
     def run(self, id: str) -> Run | None:
-        run = self._entities.run(id)
-        return run if run and self._has_run(run) else None
+        return self._entities.run(id, self.owners)
 
     def approval(self, number: int) -> Approval | None:
         approval = self._entities.approval(number)
@@ -221,7 +222,9 @@ class Queries:
         head, in_memory, found = await self.durably(look)
         if state in (None, "settled", "abandoned"):
             archived = await self._page_through(
-                lambda number: store.index.closed_approvals(number, run, state, grants, limit + 1, ruled),
+                lambda number: store.index.closed_approvals(
+                    number, run, state, grants, limit + 1, ruled, self.owners
+                ),
                 lambda approval: approval.number not in in_memory and listed(approval),
                 before,
                 limit,
@@ -243,15 +246,23 @@ class Queries:
 
     async def records_before(self, run: str, before: int, count: int) -> list[bytes]:
         """A run's last `count` records before that seq, oldest first. Fewer only where there are no more."""
-        return list(
-            filter(self._has_record, await record_search.read_backward(self._hub, run, before, count))
-        )
+        return self._own_lines(await record_search.read_backward(self._hub, run, before, count))
 
     def own_records(self, lines: bytes) -> bytes:
         """Those of these records that exist for the caller."""
         if self.owners is None:
             return lines
-        return b"".join(line + b"\n" for line in lines.split(b"\n")[:-1] if self._has_record(line))
+        return b"\n".join([*self._own_lines(lines.split(b"\n")[:-1]), b""])
+
+    def own_changes(self, effects: Effects) -> tuple[Collection[str], Collection[int]]:
+        """Of the runs and the approvals that a commit changed, those that exist for the caller."""
+        if self.owners is None:
+            return effects.runs, effects.approvals
+        ids = {id for id, run in effects.runs.items() if self.sees(run.owner)}
+        return ids, [number for number, approval in effects.approvals.items() if approval.run in ids]
+
+    def sees(self, owner: str) -> bool:
+        return fits(self.owners, owner)
 
     async def disk_usage(self) -> DiskUsage:
         def measure() -> DiskUsage:
@@ -272,20 +283,24 @@ class Queries:
         return self._hub.machine.entities
 
     def _has_run(self, run: Run) -> bool:
-        return not self._entities.forgot(run) and fits(self.owners, run.owner)
+        return not self._entities.forgot(run) and self.sees(run.owner)
 
     def _has_approval(self, approval: Approval) -> bool:
-        return not self._entities.forgot(approval) and self._owns(approval.run, approval.number)
+        entities = self._entities
+        return not entities.forgot(approval) and entities.is_within(
+            self.owners, approval.run, approval.number
+        )
 
-    def _has_record(self, line: bytes) -> bool:
+    def _own_lines(self, lines: list[bytes]) -> list[bytes]:
         if self.owners is None:
-            return True
-        record = wire.decode_record(line)
-        return self._owns(record.run, record.seq)
-
-    def _owns(self, id: str, seq: int) -> bool:
-        """What lies before a run's first record belonged to a forgotten run that had the same id."""
-        return self.owners is None or bool((run := self.run(id)) and run.number <= seq)
+            return lines
+        # A run that has ended is read from the index, which must not happen for each of its records.
+        run_of = cache(self.run)
+        return [
+            line
+            for line, (seq, id) in zip(lines, map(record_search.seq_and_run, lines), strict=True)
+            if (run := run_of(id)) and run.number <= seq
+        ]
 
     async def _page_through(
         self,

@@ -17,6 +17,8 @@ READ_BLOCKS_MAX = 32
 Span = tuple[int, int]
 Found = tuple[list[bytes | Hole], int]
 
+_HEADING = re.compile(rb'\{"seq":(\d+),"at":"[^"]*","kind":"[^"]*","run":"([^"]*)"')
+
 
 class Filter:
     """Matches on the fields that the daemon wrote before the event, which a publisher cannot forge."""
@@ -54,6 +56,12 @@ class Filter:
         if self.passes_all:
             return chunk.data
         return b"\n".join([*lines, b""]) if (lines := self.lines(chunk)) else b""
+
+
+def seq_and_run(line: bytes) -> tuple[int, str]:
+    """Of a record, without reading its event. The run is empty where it belongs to none."""
+    found = _HEADING.match(line)
+    return (int(found[1]), found[2].decode()) if found else (0, "")
 
 
 def lines_in(pieces: list[bytes | Hole]) -> list[bytes]:

@@ -13,6 +13,7 @@ from relay import units, wire
 from relay.client import api
 from relay.core import commands
 from relay.journal.recovery import RECORDS_IN_MEMORY_MAX
+from relay.server.auth.tokens import TokenFile
 from tests.core.test_machine import machine
 from tests.journal.test_durability import noise
 from tests.server.cluster.support import Wire, same_journals
@@ -163,6 +164,22 @@ def test_tokens_and_owners_hold_on_every_node(start_node):
     until(lambda: one.request("/v1/publish?run=r1")[0] == 403)
     assert relay("token", "revoke", "agent", "--data-dir", one.data_dir).returncode == 0
     assert publisher.close_code() == 4401
+
+
+def test_a_limited_token_is_limited_on_every_node_until_it_is_revoked(start_node):
+    one, two = start_node(auth=True), start_node(auth=True)
+    for name in ("web", "db"):
+        one.token = issue(one, "publish", name)
+        one.publisher(name).publish(ask("a1"))
+    one.token = issue(one, "decide")
+    two.token = TokenFile(one.data_dir).create("ada", "decide", runs_of=["web"])
+    until(lambda: two.request("/v1/runs")[0] == 200)
+    assert [run["run"] for run in two.runs()] == ["web"]
+    assert [two.decide(approval["approval"])["op"] for approval in one.approvals()] == ["ok", "error"]
+    assert [approval["by"] for approval in one.approvals()] == ["ada", None]
+    TokenFile(two.data_dir).revoke("ada")
+    one.token = two.token
+    until(lambda: one.request("/v1/runs")[0] == 401)
 
 
 def test_a_run_connected_to_another_node_is_not_ended_as_lost(start_node):

@@ -162,9 +162,12 @@ def test_their_number_is_bounded_and_a_limited_caller_reaches_only_what_is_their
         (reply,) = core.apply(command)
         return reply.code if isinstance(reply, wire.Error) else "ok"
 
-    assert code_of(commands.AddRule(now, "a", "web", b"{}", run="r1", owners=["web-*"])) == "not_found"
+    assert (
+        code_of(commands.Limited(["web-*"], commands.AddRule(now, "a", "web", b"{}", run="r1")))
+        == "not_found"
+    )
     codes = [code_of(commands.AddRule(now, name, "ada", b"{}", rules_max=2)) for name in "abc"]
     assert codes == ["ok", "ok", "invalid"]
-    assert code_of(commands.RemoveRule(now, "a", "web", only_own=True)) == "not_found"
-    assert code_of(commands.RemoveRule(now, "a", "ada", only_own=True)) == "ok"
+    assert code_of(commands.Limited(["web-*"], commands.RemoveRule(now, "a", "web"))) == "not_found"
+    assert code_of(commands.Limited(["web-*"], commands.RemoveRule(now, "a", "ada"))) == "ok"
     assert code_of(commands.AddRule(now, "c", "ada", b"{}", rules_max=2)) == "ok"
