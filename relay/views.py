@@ -203,7 +203,7 @@ class Reach(Struct):
 
 
 class Proposals(Struct):
-    """With no `reaches`, `why_not` says why no rule can be made."""
+    """`why_not` says why no rule can be made, or why those in `reaches` cover only a part of the call."""
 
     reaches: list[Reach]
     why_not: str = ""

@@ -12,7 +12,7 @@ from relay.core import programs
 from relay.core.call_reading import Reading
 from relay.core.command_patterns import needs_every_word
 from relay.core.paths import Path
-from relay.core.rules import Case, Rule, judge, parse_rule
+from relay.core.rules import Case, Rule, in_words, parse_rule
 from relay.dialects.facts import Asked
 from relay.text import one_line
 
@@ -76,21 +76,47 @@ class Proposal(Struct, frozen=True):
     risk: str = ""
 
 
-def propose(
-    rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str], run: str = ""
-) -> list[Proposal]:
-    """One for each part that is not yet allowed. None, unless together they would allow the call."""
+class Offer(Struct, frozen=True):
+    proposals: list[Proposal]
+    # Why the call would reach a person even with all of them. Empty if they would allow it.
+    shortfall: str = ""
+
+
+def offer(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str], run: str = "") -> Offer:
+    """A proposal for each part of the call that no rule allows yet, and that one could."""
     case = Case(rules, call, owner, labels, run)
     ruling = case.ruling()
-    if ruling.action != "ask" or ruling.rule or "*" in call.tool:
-        return []
+    if ruling.action == "allow":
+        return Offer([])
+    nothing = Offer([], "No rule can allow this request.")
+    if ruling.rule:
+        return Offer([], f"The rule {ruling.rule} applies to this call, and beats any rule that allows.")
+    if "*" in call.tool or call.questions:
+        return nothing
     found = _for_commands(case) if case.reading.runs else _for_tool(case.reading)
     proposals = list({proposal.covers: proposal for proposal in found}.values())
     try:
         added = [parse_rule({"name": one.name, "action": "allow", **one.conditions}) for one in proposals]
     except ValueError:
-        return []
-    return proposals if judge([*rules, *added], call, owner, labels, run).action == "allow" else []
+        return nothing
+    with_them = Case([*rules, *added], call, owner, labels, run)
+    if (ruling := with_them.ruling()).action == "allow":
+        return Offer(proposals)
+    parts = [] if case.reading.doubt else list(with_them.parts())
+    if not (left := [part.source for part, rule, _ in parts if not rule]):
+        # The trouble lies in the call as a whole.
+        return Offer([], ruling.why or nothing.shortfall)
+    used = [rule for _, rule, _ in parts]
+    useful = [proposal for proposal, rule in zip(proposals, added, strict=True) if rule in used]
+    return Offer(useful, f"No rule is offered for {in_words(left, 'or')}, so this call would wait again.")
+
+
+def propose(
+    rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str], run: str = ""
+) -> list[Proposal]:
+    """Those of `offer`, but only if together they would allow the call."""
+    found = offer(rules, call, owner, labels, run)
+    return [] if found.shortfall else found.proposals
 
 
 def _for_commands(case: Case) -> Iterator[Proposal]:

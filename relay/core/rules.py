@@ -237,11 +237,11 @@ class Case:
         reading = self.reading
         if not reading.runs:
             targets = [path.text for path in reading.paths] + list(map(str, reading.hosts))
-            place = f" for {_in_words(named, 'and')}" if (named := list(filter(None, targets))) else ""
+            place = f" for {in_words(named, 'and')}" if (named := list(filter(None, targets))) else ""
             return f"No rule allows {one_line(reading.call.tool, 80)}{place}."
         missing = [(part, after_cd) for part, rule, after_cd in self.parts() if not rule]
         sources = [part.source for part, _ in missing] or [reading.command or ""]
-        why = f"No rule allows {_in_words(sources, 'or')}"
+        why = f"No rule allows {in_words(sources, 'or')}"
         for part, after_cd in missing:
             for rule in self._allowing:
                 if _fits_part(rule, part, after_cd):
@@ -288,8 +288,8 @@ def _fits_part(rule: Rule, part: Part, after_cd: bool) -> bool:
     return any(command_patterns.begins_part(part, one, rule.exact, after_cd) for one in listed(rule.command))
 
 
-def _in_words(texts: list[str], joint: str) -> str:
-    named = [one_line(text, 60) for text in dict.fromkeys(texts)]
+def in_words(texts: list[str], joint: str) -> str:
+    named = [f"`{one_line(text, 60)}`" for text in dict.fromkeys(texts)]
     if len(named) > PARTS_NAMED_MAX + 1:
         named[PARTS_NAMED_MAX:] = [f"{len(named) - PARTS_NAMED_MAX} more"]
     *others, last = named

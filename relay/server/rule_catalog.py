@@ -12,7 +12,7 @@ import msgspec
 from relay import wire
 from relay.core.call_reading import command_of
 from relay.core.model import Approval, Run
-from relay.core.proposals import NAME_CHARS_MAX, Proposal, propose
+from relay.core.proposals import NAME_CHARS_MAX, Proposal, offer
 from relay.core.rules import Rule, judge, parse_rule
 from relay.core.suggestions import EXAMPLES_MAX, PROJECT, Suggester
 from relay.dialects.base import describe_call
@@ -94,10 +94,9 @@ class RuleCatalog:
         if not (run := self._queries.run(approval.run)):
             return Proposals([], "Its run is forgotten.")
         rules = self._rulebook.for_runs(run.owner, run)
-        if not (proposals := propose(rules, call, run.owner, run.labels, run.id)):
-            ruling = judge(rules, call, run.owner, run.labels, run.id)
-            covered = "Rules cover this call already." if ruling.action == "allow" else ""
-            return Proposals([], covered or ruling.why or "No rule can allow this request.")
+        found = offer(rules, call, run.owner, run.labels, run.id)
+        if not (proposals := found.proposals):
+            return Proposals([], found.shortfall or "Rules cover this call already.")
         reaches = [self._reach(name, text, keys, proposals) for name, text, keys in _reaches_of(run)]
         widest = [parse_rule(view.rule) for view in reaches[-1].proposals]
         async for past in self._past(PAST_FOR_PROPOSALS):
@@ -113,7 +112,7 @@ class RuleCatalog:
                 for proposal, rule in zip(reach.proposals, widest, strict=True):
                     if rule.name in used and within.get(reach.name, True):
                         _count(proposal.past, past)
-        return Proposals(reaches)
+        return Proposals(reaches, found.shortfall)
 
     async def suggestions(self) -> Suggestions:
         suggester, denied, requests = Suggester(), list[Asked](), 0

@@ -170,10 +170,10 @@ def test_each_part_needs_a_rule_for_chains_and_the_ruling_names_them():
     ]
     found = ruling(rules, "cd x && ls | tail; ls")
     assert (found.action, found.rule, found.rules) == ("allow", "ls", ("ls", "tail", "cd"))
-    assert ruling(rules, "ls && npm publish | wc -l").why == "No rule allows npm publish or wc -l."
-    assert ruling(rules, "ls && make").why == "No rule allows make here: the rule make lacks chains = true."
-    assert ruling(rules, "ls && wc").note == "ls is not enough. No rule allows wc."
-    assert ruling(rules, "a; b; c; d; e").why == "No rule allows a, b, c or 2 more."
+    assert ruling(rules, "ls && npm publish | wc -l").why == "No rule allows `npm publish` or `wc -l`."
+    assert ruling(rules, "ls && make").why == "No rule allows `make` here: the rule make lacks chains = true."
+    assert ruling(rules, "ls && wc").note == "ls is not enough. No rule allows `wc`."
+    assert ruling(rules, "a; b; c; d; e").why == "No rule allows `a`, `b`, `c` or 2 more."
 
 
 def test_a_rule_for_other_runs_or_tools_allows_no_part():

@@ -115,5 +115,5 @@ def test_only_a_rule_with_a_path_allows_a_patch_that_comes_as_a_command():
 
 def test_an_mcp_tools_path_counts_only_for_a_rule_that_names_the_tool():
     call = {"tool": "mcp__prod__write", "input": {"path": "/srv/shop/a"}, "category": "mcp"}
-    assert ruling(PROJECT, **call).why == "No rule allows mcp__prod__write for /srv/shop/a."
+    assert ruling(PROJECT, **call).why == "No rule allows mcp__prod__write for `/srv/shop/a`."
     assert ruling([rule("allow", tool="mcp__prod__*", path="/srv/shop/*")], **call).action == "allow"

@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from relay.core.proposals import propose
+from relay.core.proposals import offer, propose
 from tests.core.support import call, rule, ruling, some_command
 
 
@@ -75,6 +75,25 @@ def test_nothing_is_proposed_where_no_rule_could_help():
         {"input": {"path": ".."}},
     ):
         assert proposed(**fields) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "names", "shortfall"),
+    [
+        (
+            "cd api && pytest && rm -r build",
+            ["cd api", "pytest"],
+            "offered for `rm -r build`,",
+        ),
+        ("mypy; rm *.o", ["mypy"], "offered for `rm *.o`,"),
+        ("mypy > out", [], "No rule can allow this"),
+        ("mypy; ls '[masked]'", [], "No rule can allow this"),
+        ("mypy; git push", [], "beats any rule that allows"),
+    ],
+)
+def test_where_one_part_can_have_no_rule_the_others_are_still_offered(command, names, shortfall):
+    found = offer([rule("ask", command="git push")], call(command), "ci", {})
+    assert [one.name for one in found.proposals] == names and shortfall in found.shortfall
 
 
 @pytest.mark.parametrize(

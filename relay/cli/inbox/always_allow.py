@@ -60,7 +60,7 @@ class RuleChoice:
             self._cursor = (self._cursor + 1) % len(proposals)
 
     def body(self) -> Text:
-        if not self.reach:
+        if not (self.proposed and self.reach):
             why_not = self.proposed.why_not if self.proposed else "Looking for rules…"
             return Text(f"\n{one_line(why_not, 400)}", "yellow")
         terms = f"{one_line(self.reach.text)}, {DURATIONS[self._duration][1]}"
@@ -73,6 +73,8 @@ class RuleChoice:
             body.append(f"\n      {one_line(proposal.past.text)}", "red" if proposal.past.denied else "dim")
             for example in proposal.past.examples if index == self._cursor else ():
                 body.append(f"\n      │ {one_line(example, 70)}", "dim")
+        if why_not := self.proposed.why_not:
+            body.append(f"\n{one_line(why_not, 400)}", "yellow")
         return body
 
     def _proposals(self) -> list[tuple[ProposalView, bool]]:

@@ -11,7 +11,7 @@ def test_the_ticked_rules_are_added_with_the_allow_and_decide_what_waits(daemon,
     inbox = open_inbox(daemon)
     inbox.sees("Ctrl-A always")
     add_rule(daemon, command="tail", chains=True)
-    inbox.sees("No rule allows mypy src or rm -r out.")
+    inbox.sees("No rule allows `mypy src` or `rm -r out`.")
     inbox.type(ALWAYS)
     inbox.sees("the project shop, with no time limit", "> [x] commands that begin with mypy", "add 1 rule")
     inbox.sees("[ ] exactly the command rm -r out", "Take care: rm changes or deletes files.")

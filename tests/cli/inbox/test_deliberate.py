@@ -7,7 +7,7 @@ import string
 import pytest
 
 from relay.cli.inbox.screen import ALONE_SECONDS, UNARMED_SECONDS
-from tests.cli.inbox.terminal import CLEAR, NO, PAGE_DOWN, YES, pasted
+from tests.cli.inbox.terminal import ALWAYS, CLEAR, NO, PAGE_DOWN, YES, pasted
 from tests.cli.test_talking_back import agent_idle, agent_unsure
 from tests.server.dashboard.support import agent_asking, settled
 from tests.support import line
@@ -55,6 +55,8 @@ def test_no_typing_or_pasting_answers_anything_while_requests_come_and_go(daemon
         key = chance.choice([YES, NO])
         pastes = [pasted(key), pasted(words + key), key + words, words + key]
         keys = [words, chance.choice(string.printable), chance.choice(EDITING_KEYS), chance.choice(pastes)]
+        if chance.random() < 0.1:
+            inbox.type(ALWAYS)
         armed += inbox.armed()
         inbox.type(chance.choice(keys))
         inbox.look(ALONE_SECONDS)

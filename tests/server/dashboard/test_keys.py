@@ -13,7 +13,23 @@ from tests.support import ask, needs, until
 pytestmark = needs("chromium")
 
 SEEDS = range(int(os.environ.get("TYPING_SEEDS", 1)))
-WORDS = ["ja", "a", "art", "rat", "Just", "take", "a minute", "and", "try", "that", "again", "n a", "x"]
+WORDS = [
+    "ja",
+    "a",
+    "art",
+    "rat",
+    "Just",
+    "take",
+    "a minute",
+    "and",
+    "try",
+    "that",
+    "again",
+    "n a",
+    "x",
+    "jw",
+    "we",
+]
 BETWEEN_WORDS = ["Space", "Space", "Enter", "Shift+Enter", "Tab", "Shift+Tab", "Escape"]
 RECORD_REQUESTS = """
     window.requests = [];
@@ -75,6 +91,14 @@ class Sitting:
         self.page.locator(".open [data-chord=allow]").evaluate_all(pick, self.random.random())
         self.page.keyboard.type(self.random.choice([" a\n", "\n a"]))
 
+    def open_always_allow_and_type(self):
+        self.page.keyboard.press("Escape")
+        self.page.keyboard.type("jw")
+        until(self.has_heard_back)
+        for _ in range(self.random.randrange(10)):
+            self.page.keyboard.press("Tab")
+        self.type_prose()
+
     def scroll(self):
         self.page.evaluate("by => scrollBy(0, by)", self.random.randrange(-700, 700))
 
@@ -87,20 +111,22 @@ class Sitting:
             self.return_to_the_inbox()
 
     def allow_on_purpose(self):
-        for key in self.random.choice([[], ["Escape", "j"], ["Escape", "k"]]):
+        """Once, so no rule may come of it."""
+        choosing_rules = self.page.locator(".always:focus-within").count()
+        for key in self.random.choice([["Escape"] * choosing_rules, ["Escape", "j"], ["Escape", "k"]]):
             self.page.keyboard.press(key)
         self.meant.update(self.page.evaluate(MARKED))
         self.page.keyboard.press(ALLOW)
         until(self.has_heard_back)
 
     def has_heard_back(self):
-        self.page.clock.run_for(20)
-        return not self.page.locator(".card .sent").count()
+        self.page.clock.run_for(50)
+        return not self.page.locator(".card .sent, .always :text('Looking for rules')").count()
 
     def return_to_the_inbox(self):
         self.page.evaluate("document.querySelector('dialog[open]')?.close(); location.hash = '#/'")
         until(lambda: "Inbox" in self.page.title())
-        self.page.clock.run_for(50)
+        until(self.has_heard_back)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -113,13 +139,14 @@ def test_no_prose_scroll_or_stray_click_answers_while_requests_come_and_go(daemo
     acts = [
         sitting.type_prose,
         sitting.leave_the_focus_on_allow_and_type,
+        sitting.open_always_allow_and_type,
         sitting.scroll,
         sitting.click_beside_the_answers,
         sitting.allow_on_purpose,
     ]
     for _ in range(5):
         sitting.requests_come_and_go()
-    for _ in range(6):
+    for _ in range(5):
         for act in sitting.random.sample(acts, len(acts)):
             sitting.requests_come_and_go()
             before = page.evaluate("requests.length")
@@ -128,6 +155,7 @@ def test_no_prose_scroll_or_stray_click_answers_while_requests_come_and_go(daemo
             sent = page.evaluate("requests")[before:]
             assert all(one.get("allow") and one["approval"] in sitting.meant for one in sent), act.__name__
     allowed = {approval["approval"] for approval in daemon.approvals() if approval["decision"]}
+    assert daemon.get("/v1/rules")["rules"] == []
     assert allowed and allowed <= {one["approval"] for one in page.evaluate("requests")}
 
 

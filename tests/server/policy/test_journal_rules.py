@@ -147,11 +147,11 @@ def test_a_pending_request_says_why_it_is_asked(start):
     daemon.publisher().publish(ask("chain", "pytest && npm publish"), ask("allowed", "pytest"))
     daemon.publisher("costly").publish(spend(11), ask("budget", "pytest"))
     assert [approval["why"] for approval in daemon.approvals()] == [
-        "No rule allows npm publish.",
+        "No rule allows `npm publish`.",
         "",
         "The run is over budget, so only a person can allow this: it used 11 tokens, past its budget of 10.",
     ]
-    assert b"No rule allows npm publish." in daemon.cli("approvals").stdout
+    assert b"No rule allows `npm publish`." in daemon.cli("approvals").stdout
 
 
 def test_their_number_is_bounded_and_a_limited_caller_reaches_only_what_is_theirs():

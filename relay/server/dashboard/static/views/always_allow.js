@@ -7,6 +7,7 @@ import { html } from "../lib/html.js";
 import { CHORDS } from "../lib/keys.js";
 import { useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
 import { AnswerButton, Key } from "./answer_button.js";
+import { Naming } from "./parts.js";
 import { Choice, Icon } from "./widgets.js";
 
 // As in relay/cli/inbox/always_allow.py.
@@ -37,9 +38,10 @@ export function useAlwaysAllow(members, { waits, obstacle, allow }) {
     approval &&
     html`<section class="always" aria-label="Always allow" tabindex="-1" data-sends="always" ref=${place}>
       <header><b>Always allow</b>${waits && html`<button class="link" onClick=${close}>Close</button>`}</header>
-      ${reaches.length
-        ? html`<${Chooser} reaches=${reaches} waits=${waits} obstacle=${obstacle} allow=${allow} verb=${members.length > 1 ? "Allow all" : "Allow"} />`
-        : html`<p class="muted">${proposed?.why_not ?? (error ? [capital(error.message), ". ", retry] : "Looking for rules…")}</p>`}
+      ${!proposed && html`<p class="muted">${error ? [capital(error.message), ". ", retry] : "Looking for rules…"}</p>`}
+      ${proposed?.why_not && html`<p class="covers"><${Naming} text=${proposed.why_not} /></p>`}
+      ${reaches.length > 0 &&
+      html`<${Chooser} reaches=${reaches} waits=${waits} obstacle=${obstacle} allow=${allow} verb=${members.length > 1 ? "Allow all" : "Allow"} />`}
     </section>`;
   const open = () => (approval ? place.current.focus() : setApproval((members.find(({ state }) => state === "pending") ?? members[0]).approval));
   return { box, open, shape: `${approval} ${Boolean(proposed)}` };
@@ -74,12 +76,12 @@ function Chooser({ reaches, waits, obstacle, allow, verb }) {
     </fieldset>
     <div class="actions">
       <span inert=${!waits}>
-        <${AnswerButton} class="button allow" name="always" chord="allow" obstacle=${obstacle || (!rules.length && "no rule is ticked")} onPress=${press}>
+        <${AnswerButton} class="button primary" name="always" chord="allow" obstacle=${obstacle || (!rules.length && "no rule is ticked")} onPress=${press}>
           ${verb} and add ${plural(rules.length, "rule")}<${Key}>${CHORDS.allow}<//>
         <//>
       </span>
       <span class="status ${outcome?.tone ?? "muted"}" aria-live="polite">
-        ${outcome?.text ?? (waits ? (reach.name === "run" ? "The rules end with the run, at the latest." : "Revoke them on the Rules page.") : "No rule was added.")}
+        ${outcome?.text ?? (waits ? (reach.name === "run" ? "A rule for this run ends with it." : "The Rules page can revoke a rule.") : "No rule was added.")}
       </span>
     </div>`;
 }
@@ -87,7 +89,7 @@ function Chooser({ reaches, waits, obstacle, allow, verb }) {
 /** What a rule covers, any warning, and what it would have done so far. */
 export function Proposal({ proposal: { covers, risk, past } }) {
   return html`<span class="proposal">
-    <span class="code">${capital(covers)}</span>
+    <span class="code">${covers}</span>
     ${risk && html`<small class="warn"><${Icon} name="warning" />Take care: ${risk}.</small>`}
     <small class=${past.denied ? "bad" : "muted"}>${past.text}</small>
     ${past.examples.map((example) => html`<small class="code example muted">${example}</small>`)}

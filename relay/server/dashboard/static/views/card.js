@@ -17,7 +17,7 @@ import { CardFrame, Fact, Origin, RunFacts, nameOf } from "./card_frame.js";
 import { useEdit } from "./edit.js";
 import { GroupLabels, Members } from "./group.js";
 import { useNote } from "./note.js";
-import { Parts } from "./parts.js";
+import { Naming, Parts } from "./parts.js";
 import { useQuestions } from "./question.js";
 import { tooLong } from "./text_box.js";
 import { Icon } from "./widgets.js";
@@ -133,8 +133,8 @@ function Why({ members }) {
   if (reasons.length) latest.current = [...new Set(reasons)].map((reason) => (share(reason) < reasons.length ? `${reason} (×${share(reason)})` : reason)).join(" ");
   const first = useMemo(() => latest.current, [members.length]);
   if (!first) return null;
-  return html`<p class="covers why">
-    <${Icon} name="ask" /><span><span class="room" data-text=${visible(first)}></span><span class="words" title=${visible(latest.current)}>${latest.current}</span></span>
+  return html`<p class="covers why" title=${visible(latest.current)}>
+    <span class="room" data-text=${visible(first)}></span><span class="words"><${Naming} text=${latest.current} /></span>
   </p>`;
 }
 

@@ -11,6 +11,9 @@ const HEADING = /^(#{1,6} .*)$/m;
 
 export const Parts = ({ parts }) => memo(() => html`<div class="parts">${parts.map(part)}</div>`, [parts]);
 
+/** A sentence of the relay's that names commands or paths between backticks. */
+export const Naming = ({ text }) => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? html`<span class="named">${piece}</span>` : piece));
+
 function part({ kind, name, text = "", hunks = [] }) {
   if (kind === "diff") return diff(name, hunks);
   if (kind === "plan") return html`<div class="prose plan">${text.split(HEADING).map((piece, index) => (index % 2 ? html`<b>${piece}</b>` : piece))}</div>`;

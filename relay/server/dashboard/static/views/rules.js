@@ -83,24 +83,29 @@ function Rule({ rule }) {
 /** Finding them takes the relay a while, so they are fetched when the view opens and on request. */
 function Suggestions({ mayAdd }) {
   const [looks, setLooks] = useState(0);
-  const [lasts, setLasts] = useState("");
-  const { found, error } = useFetched("v1/rules/suggestions", looks);
-  const suggestions = found?.suggestions ?? [];
-  const words = suggestions.length
-    ? `Together these would have saved ${count(found.saved)} of ${plural(found.requests, "decision")}. A rule judges a command’s words, and not what it then does.`
-    : "Nothing to suggest. A call is suggested once people have allowed it three times and never denied it, unless it is risky.";
   return html`<section aria-labelledby="suggestions">
     <div class="heading">
       <h2 id="suggestions">Suggestions</h2>
       <span class="controls"><button class="button quiet" onClick=${() => setLooks(looks + 1)}>Look again</button></span>
     </div>
-    <p class="problem ${error ? "bad" : "muted"}">${error ? `They cannot be found: ${error.message}` : found ? words : "Reading past decisions…"}</p>
-    ${suggestions.length > 0 &&
-    html`${mayAdd && html`<${Choice} label="For how long" options=${DURATIONS} value=${lasts} onChange=${setLasts} />`}
-      <ul class="panel">
-        ${suggestions.map((one) => html`<${Suggestion} key="${looks} ${JSON.stringify(one.rule)}" suggestion=${one} lasts=${lasts} mayAdd=${mayAdd} />`)}
-      </ul>`}
+    <${SuggestionList} key=${looks} mayAdd=${mayAdd} />
   </section>`;
+}
+
+function SuggestionList({ mayAdd }) {
+  const [lasts, setLasts] = useState("");
+  const { found, error } = useFetched("v1/rules/suggestions");
+  if (!found) return html`<p class=${error ? "bad" : "muted"}>${error ? `They cannot be found: ${error.message}` : "Reading past decisions…"}</p>`;
+  if (!found.suggestions.length) {
+    return html`<p class="muted">Nothing to suggest. A call is suggested once people have allowed it three times and never denied it, unless it is risky.</p>`;
+  }
+  return html`<p class="problem muted">
+      Together these would have saved ${count(found.saved)} of ${plural(found.requests, "decision")}. A rule judges a command’s words, and not what it then does.
+    </p>
+    ${mayAdd && html`<${Choice} label="For how long" options=${DURATIONS} value=${lasts} onChange=${setLasts} />`}
+    <ul class="panel">
+      ${found.suggestions.map((one) => html`<${Suggestion} key=${JSON.stringify(one.rule)} suggestion=${one} lasts=${lasts} mayAdd=${mayAdd} />`)}
+    </ul>`;
 }
 
 function Suggestion({ suggestion, lasts, mayAdd }) {
