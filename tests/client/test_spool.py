@@ -115,6 +115,13 @@ def test_a_spool_in_format_1_still_flushes_whole(daemon, tmp_path):
     assert [(a["id"], a["state"]) for a in daemon.approvals()] == [("a1", "settled")]
 
 
+def test_a_spool_in_format_2_flushes_in_its_dialect(daemon, tmp_path):
+    spool = shutil.copytree(ROOT / "tests/formats/spool-2", tmp_path / "spool")
+    _, *lines = map(json.loads, next(spool.iterdir()).read_bytes().splitlines())
+    assert daemon.cli("flush", "--redirect", RELAY_SPOOL_DIR=str(spool)).returncode == 0
+    assert [(r["dialect"], r["event"]) for r in daemon.records(kind="event")] == [("codex", e) for e in lines]
+
+
 def test_closing_returns_at_whatever_point_the_connecting_is(publisher):
     url = f"ws://127.0.0.1:{free_port()}"
     for turn in range(20):

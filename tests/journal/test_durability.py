@@ -214,16 +214,20 @@ def test_a_newer_format_is_refused_untouched(daemon):
 
 
 @pytest.mark.parametrize("without_index", [False, True])
-def test_a_data_directory_of_format_1_opens_whole(make_daemon, without_index):
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_data_directory_of_each_format_opens_whole(make_daemon, version, without_index):
+    """Never write these directories again: a new format gets one of its own."""
     daemon = make_daemon("--abandon-after", "9999w")
-    shutil.copytree(ROOT / "tests/formats/1/data", daemon.data_dir)
-    expected = json.loads((ROOT / "tests/formats/1/expected.json").read_text())
+    shutil.copytree(ROOT / "tests/formats" / version / "data", daemon.data_dir)
+    expected = json.loads((ROOT / "tests/formats" / version / "expected.json").read_text())
     if without_index:
         (daemon.data_dir / "index.sqlite").unlink()
     assert verified(daemon)
     daemon.start()
     assert daemon.records() == expected["records"]
-    for found, promised in ((daemon.runs(), expected["runs"]), (daemon.approvals(), expected["approvals"])):
+    lists = {"runs": daemon.runs(), "approvals": daemon.approvals(questions=1), **daemon.get("/v1/rules")}
+    for name in ("runs", "approvals", "rules"):
+        found, promised = lists[name], expected.get(name, [])
         assert [
             {key: item[key] for key in was} for item, was in zip(found, promised, strict=True)
         ] == promised
