@@ -213,6 +213,13 @@ def test_a_newer_format_is_refused_untouched(daemon):
     assert b"upgrade the relay" in result.stderr
 
 
+def without_new_fields(found, was):
+    """A later release may add fields, at any depth."""
+    if isinstance(was, dict) and isinstance(found, dict):
+        return {key: without_new_fields(found[key], value) for key, value in was.items()}
+    return found
+
+
 @pytest.mark.parametrize("without_index", [False, True])
 @pytest.mark.parametrize("version", ["1", "2"])
 def test_a_data_directory_of_each_format_opens_whole(make_daemon, version, without_index):
@@ -227,10 +234,8 @@ def test_a_data_directory_of_each_format_opens_whole(make_daemon, version, witho
     assert daemon.records() == expected["records"]
     lists = {"runs": daemon.runs(), "approvals": daemon.approvals(questions=1), **daemon.get("/v1/rules")}
     for name in ("runs", "approvals", "rules"):
-        found, promised = lists[name], expected.get(name, [])
-        assert [
-            {key: item[key] for key in was} for item, was in zip(found, promised, strict=True)
-        ] == promised
+        promised = expected.get(name, [])
+        assert [without_new_fields(*pair) for pair in zip(lists[name], promised, strict=True)] == promised
     publisher = daemon.publisher("open")
     assert (publisher.pos, publisher.next()["op"]) == (2, "decision")
 
