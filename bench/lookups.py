@@ -1,4 +1,4 @@
-"""How long lists of runs and searches of the journal take: `python -m bench.lookups`."""
+"""How long the page's lists and searches of the journal take: `python -m bench.lookups`."""
 
 import random
 import resource
@@ -6,23 +6,32 @@ import statistics
 import subprocess
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import click
 
 from bench import history
 from bench.policy import scratch
-from tests.support import RELAY, Daemon, environment, line
+from tests.support import RELAY, Daemon, ask, environment, line
 
+SINCE = "since=2000-01-01T00:00Z"
 LISTS = (
-    {},
-    {"sort": "usd", "totals": 1},
-    {"sort": "tokens", "totals": 1},
-    {"sort": "last_at", "totals": 1},
-    {"failed": 1, "totals": 1},
-    {"label.project": "project7", "sort": "usd", "totals": 1},
-    {"search": "fix invoices", "sort": "usd", "totals": 1},
-    {"search": "nowhere", "totals": 1},
+    "/v1/runs?sort=attention&totals=1",
+    "/v1/runs?sort=usd&totals=1",
+    "/v1/runs?sort=tokens&totals=1",
+    "/v1/runs?sort=last_at&totals=1",
+    "/v1/runs?failed=1&totals=1",
+    "/v1/runs?label.project=project7&sort=usd&totals=1",
+    "/v1/runs?search=fix+invoices&sort=usd&totals=1",
+    "/v1/runs?search=the&sort=usd&totals=1",
+    "/v1/runs?search=nowhere&totals=1",
+    "/v1/dashboard/labels",
+    f"/v1/dashboard/spending?{SINCE}",
+    f"/v1/dashboard/by-rule?{SINCE}",
+    "/v1/dashboard/history",
+    "/v1/dashboard/history?show=denied",
+    "/v1/dashboard/history?search=nowhere",
 )
 VERBS, NOUNS = ("Fix", "Test", "Document", "Speed up"), ("invoices", "cart", "login", "search", "export")
 PHRASE = "git push"
@@ -36,6 +45,8 @@ def short_run(number):
     usage = {"input_tokens": chance.randrange(10**6), "output_tokens": chance.randrange(10**4)}
     lines = (
         line(type="relay.prompt", text=goal),
+        ask("a", f"pytest tests/test_{number}.py"),
+        line(type="relay.approval_settled", id="a", allowed=bool(number % 5000)),
         line(type="relay.usage", model="claude-sonnet-4-5", **usage),
         line(type="relay.run_ended", outcome="success" if number % 20 else "error"),
     )
@@ -70,13 +81,17 @@ def measure(daemon, name, work, rounds):
     )
 
 
+def fetch(daemon, target):
+    status, _, body = daemon.request(target)
+    assert status == 200, body
+
+
 def time_lists(runs):
     with scratch() as directory, closing(Daemon(directory)) as daemon:
         history.build(daemon.data_dir, runs, short_run, labels)
         daemon.start()
-        for query in LISTS:
-            name = "/v1/runs?" + "&".join(f"{key}={value}" for key, value in query.items())
-            measure(daemon, name, lambda query=query: daemon.get("/v1/runs", **query), 5)
+        for target in LISTS:
+            measure(daemon, target, partial(fetch, daemon, target), 9)
 
 
 def time_search(runs):
@@ -95,7 +110,9 @@ def time_search(runs):
 
 
 @click.command()
-@click.option("--runs", default=100_000, show_default=True, help="Ended runs to list. 0 skips this.")
+@click.option(
+    "--runs", default=100_000, show_default=True, help="Ended runs, with a request each. 0 skips this."
+)
 @click.option("--records", default=2_000_000, show_default=True, help="Records to search. 0 skips this.")
 def main(runs, records):
     if runs:

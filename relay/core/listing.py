@@ -1,12 +1,13 @@
-"""Which runs a list has, in what order, and what they add up to.
+"""Which runs or approvals a list has, in what order, and what they add up to.
 
-This is for the runs in memory. `relay.journal.listing` does the same in SQL for those that have left it.
+This is for those in memory. `relay.journal.listing` and `relay.journal.approval_listing` do the same in SQL
+for those that have left it.
 """
 
 from dataclasses import dataclass, field
 from typing import Literal
 
-from relay.core.model import Run
+from relay.core.model import Approval, Run
 from relay.core.prices import Cost
 from relay.search import fold, has_all
 from relay.views import RunTotals
@@ -15,6 +16,8 @@ Sort = Literal["started_at", "last_at", "tokens", "usd", "attention"]
 Grouping = Literal["project", "harness", "model"]
 # What a run is sorted by, and then its number. The greatest comes first.
 RunKey = tuple[str | float, int]
+
+Outcome = Literal["allowed", "denied", "rule", "grant", "unanswered"]
 
 # An ended run has rank 0.
 _RANKS = {"running": 1, "lost": 2, "prompt": 3, "answer": 4, "decision": 4}
@@ -61,6 +64,29 @@ class RunQuery:
             case _:
                 value = getattr(run, self.sort)
         return value, run.number
+
+
+@dataclass(frozen=True)
+class ApprovalQuery:
+    state: str | None = None
+    run: str | None = None
+    # Whether to include the calls that a grant let through, questions, and what rules decided.
+    grants: bool = True
+    questions: bool = True
+    ruled: bool = True
+    # These let the index skip approvals that cannot be wanted. The caller must still check the rest.
+    outcome: Outcome | None = None
+    terms: list[str] = field(default_factory=list)
+    since: str = ""
+
+    def matches(self, approval: Approval) -> bool:
+        return (
+            self.state in (None, approval.state)
+            and self.run in (None, approval.run)
+            and (self.grants or not approval.granted)
+            and (self.questions or not approval.call.questions)
+            and (self.ruled or not (approval.decision and approval.decision.how == "rule"))
+        )
 
 
 def was_cancelled(run: Run) -> bool:

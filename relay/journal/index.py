@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from relay.core.matching import Owners
 from relay.core.model import Approval, Entity, RuleEntry, Run, Stream
 from relay.core.prices import Price
 from relay.dialects.facts import Asked
@@ -148,28 +147,6 @@ class Index:
             ORDER BY number DESC LIMIT :limit"""
         return _decode(self._list(query, {"since": instant, "limit": limit}), list[Run])
 
-    def closed_approvals(
-        self,
-        before: int,
-        run: str | None,
-        state: str | None,
-        grants: bool,
-        limit: int,
-        ruled: bool = True,
-        owners: Owners = None,
-    ) -> list[Approval]:
-        """Newest first."""
-        where = "number < :before AND +state IN ('settled', 'abandoned') AND (:grants OR NOT granted)"
-        where += " AND run = :run" if run is not None else ""
-        where += " AND state = :state" if state is not None else ""
-        where += "" if ruled else " AND json_extract(body, '$.decision.how') IS NOT 'rule'"
-        if owners is not None:
-            where += """ AND EXISTS (SELECT 1 FROM runs, json_each(:owners) AS pattern
-                WHERE runs.id = approvals.run AND json_extract(runs.body, '$.owner') GLOB pattern.value)"""
-        query = f"SELECT body FROM approvals WHERE {where} ORDER BY number DESC LIMIT :limit"
-        values = {"before": before, "run": run, "state": state, "grants": grants, "limit": limit}
-        return _decode(self._list(query, values | {"owners": listing.globs(owners or ())}), list[Approval])
-
     def spans(self, run: str, seq: int, backwards: bool = False) -> list[int]:
         """Some of the run's spans next to `seq`, oldest first: after it, or with `backwards` up to it."""
         query = "SELECT body FROM spans WHERE run = :run AND last > :seq ORDER BY last LIMIT :limit"
@@ -258,6 +235,7 @@ class Index:
             )
 
     def _insert_listing(self, runs: list[Run]) -> None:
+        self._writer.execute(listing.FORGET_SHARES, (str([run.number for run in runs]),))
         for table, rows in listing.rows_of(runs, self.prices).items():
             self._insert(table, rows)
 

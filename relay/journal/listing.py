@@ -37,12 +37,16 @@ CREATE INDEX listing_by_last ON listing (last_at);
 CREATE INDEX listing_by_usd ON listing (usd);
 CREATE INDEX listing_by_tokens ON listing (input_tokens + output_tokens + 0.0);
 CREATE TABLE listing_texts (number INTEGER PRIMARY KEY, text TEXT);
-CREATE TABLE listing_shares (number INTEGER PRIMARY KEY, project TEXT, harness TEXT, shares TEXT);
+CREATE TABLE listing_shares (
+    number INT, part INT, project TEXT, harness TEXT, hour TEXT, model TEXT, tokens REAL, spent REAL,
+    PRIMARY KEY (number, part)) WITHOUT ROWID;
 """
 TRIM = tuple(
     f"DELETE FROM {table} WHERE number IN (SELECT number FROM listing WHERE last_seq < :first)"
     for table in ("listing_texts", "listing_shares", "listing")
 )
+# A run that ends again may have fewer shares than before.
+FORGET_SHARES = "DELETE FROM listing_shares WHERE number IN (SELECT value FROM json_each(?))"
 LABEL_SETS_MAX = 2000
 # Up to this many matches are looked up by number. Of more, a sorted page soon meets enough.
 FEW = 2000
@@ -98,8 +102,8 @@ def rows_of(runs: Iterable[Run], prices: Sequence[Price]) -> dict[str, list[tupl
             )
         )
         texts.append((run.number, searched_text(run)))
-        spent = _json([*map(tuple, shares_of(run, cost, prices))])
-        shares.append((run.number, group_of(run, "project"), group_of(run, "harness"), spent))
+        groups = group_of(run, "project"), group_of(run, "harness")
+        shares += ((run.number, n, *groups, *share) for n, share in enumerate(shares_of(run, cost, prices)))
     return {"listing": figures, "listing_texts": texts, "listing_shares": shares}
 
 
@@ -130,17 +134,16 @@ def totals(query: RunQuery, reach: Reach) -> Statement:
     """The fields of `RunTotals`. Unlike `sum`, `total` cannot overflow."""
     rows, values = _matching(query, reach)
     tokens = "printf('%.0f,%.0f', total(input_tokens), total(output_tokens))"
-    others = "total(max(usd, 0)), total(estimated), total(partial), total(unpriced)"
+    flagged = (f"count(*) FILTER (WHERE {flag})" for flag in ("estimated", "partial", "unpriced"))
+    others = ", ".join(["total(usd) FILTER (WHERE usd > 0)", *flagged])
     return f"SELECT printf('[%d,%s,%.9f,%d,%d,%d]', count(*), {tokens}, {others}) AS body {rows}", values
 
 
 def spending(query: RunQuery, reach: Reach, by: Grouping, since_hour: str) -> Statement:
     """Each hour and group, with its tokens and its cost."""
-    rows, values = _matching(query, reach, "JOIN listing_shares USING (number), json_each(shares)")
-    hour, model, tokens, usd = (f"json_extract(value, '$[{n}]')" for n in range(4))
-    group = model if by == "model" else by
-    body = f"json_array({hour}, {group}, total({tokens}), total({usd}))"
-    return f"SELECT {body} AS body {rows} AND {hour} >= ? GROUP BY {hour}, {group}", [*values, since_hour]
+    rows, values = _matching(query, reach, "CROSS JOIN listing_shares USING (number)")
+    body = f"json_array(hour, {by}, total(tokens), total(spent))"
+    return f"SELECT {body} AS body {rows} AND hour >= ? GROUP BY hour, {by}", [*values, since_hour]
 
 
 def label_sets(query: RunQuery, reach: Reach) -> Statement:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from relay import units
 from relay.core import repeats
+from relay.core.listing import ApprovalQuery
 from relay.core.model import Approval, Run, RunMessage
 from relay.dialects.facts import Asked
 from relay.server.policy import Policy
@@ -159,38 +160,16 @@ class Catalog:
             for (view, _), call in zip(listed, calls, strict=True)
         ]
 
-    async def approvals(
-        self,
-        state: str | None,
-        run: str | None,
-        grants: bool,
-        before: int,
-        limit: int,
-        questions: bool = True,
-    ) -> ApprovalPage:
-        head, listed, cursor = await self.list_approvals(state, run, grants, before, limit, questions)
+    async def approvals(self, query: ApprovalQuery, before: int, limit: int) -> ApprovalPage:
+        head, listed, cursor = await self.list_approvals(query, before, limit)
         return ApprovalPage(head, await self.whole(listed), cursor)
 
     async def list_approvals(
-        self,
-        state: str | None,
-        run: str | None,
-        grants: bool,
-        before: int,
-        limit: int,
-        questions: bool = True,
-        ruled: bool = True,
+        self, query: ApprovalQuery, before: int, limit: int
     ) -> tuple[int, list[Listed], str | None]:
         """The head, one page, and its cursor. Nothing is read from the journal."""
         head, found = await self._queries.approvals(
-            lambda approval: (self.view_approval(approval), approval.call),
-            state,
-            run,
-            grants,
-            before,
-            limit,
-            questions,
-            ruled,
+            lambda approval: (self.view_approval(approval), approval.call), query, before, limit
         )
         listed = [found[number] for number in sorted(found, reverse=True)]
         count = fitting(call.stored_bytes + weigh_labels(view.labels) for view, call in listed[:limit])

@@ -11,6 +11,7 @@ import msgspec
 
 from relay import wire
 from relay.core.call_reading import command_of
+from relay.core.listing import ApprovalQuery
 from relay.core.model import Approval, Run
 from relay.core.proposals import NAME_CHARS_MAX, Proposal, offer
 from relay.core.rules import Rule, judge, parse_rule
@@ -163,7 +164,7 @@ class RuleCatalog:
         before, read_bytes = wire.SEQ_MAX, 0
         for _ in range(most // PAGE):
             _, listed, cursor = await self._catalog.list_approvals(
-                None, None, False, before, PAGE, questions=False, ruled=False
+                ApprovalQuery(grants=False, questions=False, ruled=False), before, PAGE
             )
             calls = await self._queries.whole_calls([call for _, call in listed])
             async for (view, _), call in _in_turns(zip(listed, calls, strict=True)):

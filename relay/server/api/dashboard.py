@@ -6,12 +6,12 @@ from typing import get_args
 from websockets.http11 import Response
 
 from relay import wire
-from relay.core.listing import Grouping
+from relay.core.listing import ApprovalQuery, Grouping, Outcome
 from relay.search import terms_of
 from relay.server.api.lists import find_approval, find_run, run_query
 from relay.server.api.request import Request
 from relay.server.dashboard import cards, files, timeline
-from relay.server.dashboard.history import SHOWN, History
+from relay.server.dashboard.history import History
 from relay.server.net.request import Refusal, json_response
 
 
@@ -29,9 +29,13 @@ async def card(request: Request) -> Response:
 
 
 async def history(request: Request) -> Response:
-    show, run, terms = request.choice("show", SHOWN) or "", request.query.get("run"), _terms(request)
-    since, before = request.instant("since"), request.number("cursor", wire.SEQ_MAX)
-    return json_response(await _history(request).page(show, run, terms, since, before))
+    query = ApprovalQuery(
+        run=request.query.get("run"),
+        outcome=request.choice("show", get_args(Outcome)),
+        terms=_terms(request),
+        since=request.instant("since"),
+    )
+    return json_response(await _history(request).page(query, request.number("cursor", wire.SEQ_MAX)))
 
 
 async def decided_by_rule(request: Request) -> Response:

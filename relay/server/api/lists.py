@@ -9,7 +9,7 @@ from typing import get_args
 from websockets.http11 import Response
 
 from relay import wire
-from relay.core.listing import RunKey, RunQuery, Sort
+from relay.core.listing import ApprovalQuery, RunKey, RunQuery, Sort
 from relay.search import terms_of
 from relay.server.api.request import Request
 from relay.server.net.request import Refusal, json_response
@@ -81,13 +81,15 @@ async def find_run(request: Request) -> RunView:
 
 @up_to_date
 async def list_approvals(request: Request) -> Response:
-    state, run, grants = request.query.get("state"), request.query.get("run"), request.flag("grants")
-    before = request.number("cursor", wire.SEQ_MAX)
-    # Only when asked for: an older client would offer to allow them.
-    questions = request.flag("questions")
-    return json_response(
-        await request.catalog.approvals(state, run, grants, before, _limit(request), questions)
+    query = ApprovalQuery(
+        state=request.query.get("state"),
+        run=request.query.get("run"),
+        grants=request.flag("grants"),
+        # Only when asked for: an older client would offer to allow them.
+        questions=request.flag("questions"),
     )
+    before = request.number("cursor", wire.SEQ_MAX)
+    return json_response(await request.catalog.approvals(query, before, _limit(request)))
 
 
 @up_to_date

@@ -1,9 +1,9 @@
 """Requests that wait no longer, and calls that a grant let through: who decided, and what came of it."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from relay.core.listing import ApprovalQuery, Outcome
 from relay.display import outcomes
 from relay.search import fold, has_all, texts_in
 from relay.server.catalog import Catalog, Listed
@@ -13,12 +13,10 @@ from relay.server.dashboard.results import Results
 from relay.server.state.queries import Queries
 from relay.text import one_line
 from relay.views import ApprovalView
-from relay.wire import SEQ_MAX
 
 PAGE = 100
-# A search looks through so many pages, and then gives what it has with a cursor.
+# The index passes on what may match. After so many pages of that, a search gives what it has, with a cursor.
 PAGES_MAX = 20
-TALLY_PAGES_MAX = 100
 
 
 def _allowed(view: ApprovalView) -> bool | None:
@@ -30,8 +28,8 @@ def _how(view: ApprovalView) -> str | None:
     return view.decision.how if view.decision else view.how
 
 
-SHOWN: dict[str, Callable[[ApprovalView], bool]] = {
-    "": lambda view: True,
+_SHOWN: dict[Outcome | None, Callable[[ApprovalView], bool]] = {
+    None: lambda view: True,
     "allowed": lambda view: _allowed(view) is True,
     "denied": lambda view: _allowed(view) is False,
     "rule": lambda view: _how(view) == "rule",
@@ -46,11 +44,12 @@ class History:
     catalog: Catalog
     results: Results
 
-    async def page(self, show: str, run: str | None, terms: list[str], since: str, before: int) -> Row:
+    async def page(self, query: ApprovalQuery, before: int) -> Row:
         """Newest first."""
         rows: list[Row] = []
+        terms = query.terms
         for _ in range(PAGES_MAX):
-            listed, cursor = await self._closed(show, run, since, before)
+            listed, cursor = await self._closed(query, before)
             searched = await self.catalog.whole(listed) if terms else [view for view, _ in listed]
             for (view, call), whole in zip(listed, searched, strict=True):
                 goal = one_line(found.goal) if (found := self.queries.run(view.run)) else ""
@@ -64,27 +63,21 @@ class History:
         return {"approvals": rows, "cursor": cursor}
 
     async def by_rule(self, since: str) -> Row:
-        """How often each rule gave each verdict. With `more`, those of the newest requests only."""
-        counts: Counter[tuple[str, str, bool]] = Counter()
-        cursor: str | None = str(SEQ_MAX)
-        for _ in range(TALLY_PAGES_MAX):
-            if cursor:
-                listed, cursor = await self._closed("rule", None, since, int(cursor))
-                made = filter(None, (view.decision for view, _ in listed))
-                counts.update((outcomes.of_decision(one).source, one.rule or "", one.allow) for one in made)
+        """How often each rule gave each verdict."""
         rules = [
-            {"source": source, "rule": rule, "allow": allow, "count": count}
-            for (source, rule, allow), count in counts.most_common()
+            {
+                "source": outcomes.source_of("rule", "", rule),
+                "rule": rule or "",
+                "allow": allow,
+                "count": count,
+            }
+            for (rule, allow), count in (await self.queries.rule_tally(since)).most_common()
         ]
-        return {"rules": rules, "more": bool(cursor)}
+        return {"rules": rules}
 
-    async def _closed(
-        self, show: str, run: str | None, since: str, before: int
-    ) -> tuple[list[Listed], str | None]:
-        _, listed, cursor = await self.catalog.list_approvals(None, run, True, before, PAGE)
-        if any(view.at < since and not view.history for view, _ in listed):
-            cursor = None
-        wanted = SHOWN[show]
+    async def _closed(self, query: ApprovalQuery, before: int) -> tuple[list[Listed], str | None]:
+        _, listed, cursor = await self.catalog.list_approvals(query, before, PAGE)
+        since, wanted = query.since, _SHOWN[query.outcome]
         return [
             (v, call) for v, call in listed if v.state != "pending" and v.at >= since and wanted(v)
         ], cursor

@@ -5,6 +5,7 @@ State runs ahead of the disk, and is thrown away after a failed commit. So the p
 """
 
 import shutil
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple, TypeVar
@@ -13,11 +14,12 @@ from relay import wire
 from relay.core import calls, commands, messages
 from relay.core.effects import Effects
 from relay.core.entities import Entities
-from relay.core.listing import RunQuery
+from relay.core.listing import ApprovalQuery, RunQuery
 from relay.core.matching import Owners, fits
 from relay.core.model import Approval, ApprovalState, RuleEntry, Run
 from relay.core.prices import Price
 from relay.dialects.facts import Asked
+from relay.journal import approval_listing
 from relay.journal.listing import Reach
 from relay.server.state import record_search
 from relay.server.state.ended_runs import EndedRuns
@@ -28,6 +30,8 @@ from relay.units import to_seconds
 
 Result = TypeVar("Result")
 Row = TypeVar("Row")
+# A rule's name, and whether it allowed.
+RuleVerdict = tuple[str | None, bool]
 
 ENDED_RUNS_MAX = 10_000
 
@@ -188,42 +192,24 @@ class Queries:
         return seen, ended
 
     async def approvals(
-        self,
-        view: Callable[[Approval], Row],
-        state: str | None,
-        run: str | None,
-        grants: bool,
-        before: int,
-        limit: int,
-        questions: bool = True,
-        ruled: bool = True,
+        self, view: Callable[[Approval], Row], query: ApprovalQuery, before: int, limit: int
     ) -> tuple[int, dict[int, Row]]:
-        """The durable head, and the views of the newest approvals: more than `limit` if there are more.
-
-        Without `ruled`, those that a rule decided are left out.
-        """
+        """The durable head, and the views of the newest approvals: more than `limit` if there are more."""
         store = self._hub.store
 
         def listed(approval: Approval) -> bool:
-            if not ruled and approval.decision and approval.decision.how == "rule":
-                return False
-            return (questions or not approval.call.questions) and self._has_approval(approval)
+            return query.matches(approval) and self._has_approval(approval)
 
         def look() -> tuple[int, set[int], dict[int, Row]]:
             held = self._entities.approvals
-            numbers = [
-                number
-                for number, approval in held.items()
-                if number < before and state in (None, approval.state) and run in (None, approval.run)
-                if (grants or not approval.granted) and listed(approval)
-            ]
+            numbers = [number for number, approval in held.items() if number < before and listed(approval)]
             return self.applied, set(held), {n: view(held[n]) for n in sorted(numbers)[-limit - 1 :]}
 
         head, in_memory, found = await self.durably(look)
-        if state in (None, "settled", "abandoned"):
+        if query.state in (None, "settled", "abandoned"):
             archived = await self._page_through(
-                lambda number: store.index.closed_approvals(
-                    number, run, state, grants, limit + 1, ruled, self.owners
+                lambda number: store.index.select(
+                    approval_listing.page(query, number, limit + 1, self.owners), Approval
                 ),
                 lambda approval: approval.number not in in_memory and listed(approval),
                 before,
@@ -231,6 +217,19 @@ class Queries:
             )
             found |= {approval.number: view(approval) for approval in archived}
         return head, found
+
+    async def rule_tally(self, since: str) -> Counter[RuleVerdict]:
+        """How often each rule allowed and denied the requests from that instant on. A budget has no name."""
+
+        def look() -> tuple[list[int], Counter[RuleVerdict]]:
+            held = self._entities.approvals
+            made = (one.decision for one in held.values() if one.at >= since and self._has_approval(one))
+            return [*held], Counter((one.rule, one.allow) for one in made if one and one.how == "rule")
+
+        held, counts = await self.durably(look)
+        statement = approval_listing.rule_tally(since, held, self.owners)
+        rows = await self.off_loop(lambda: self._hub.store.index.select(statement, tuple[RuleVerdict, int]))
+        return counts + Counter(dict(rows))
 
     async def runs_ended_since(self, instant: str) -> list[Run]:
         """Imports are left out. A run may come twice, and may have changed since."""

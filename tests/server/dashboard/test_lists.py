@@ -166,6 +166,7 @@ def test_the_summary_tells_what_happened_since_the_person_left(start_daemon, vis
         spend(1000, usd=1, model="b"), end("crashed")
     )
     agent_asking(daemon, "ruled", "pytest -q")
+    agent_asking(daemon, "gave-up", "make late").publish(settled(None))
     waiting = agent_asking(daemon, "waits")
     script = f"localStorage['relay:1:/:seen'] ??= {round((time.time() - 8 * 3600) * 1000)}"
     page = visit(daemon, "#/summary", script=script, **PHONE | {"viewport": {"width": 360, "height": 780}})
@@ -173,8 +174,9 @@ def test_the_summary_tells_what_happened_since_the_person_left(start_daemon, vis
     for title, name in (("Needs you", "waits"), ("Failed", "broke"), ("Finished", "across")):
         expect(page.get_by_role("table", name=title).get_by_role("link")).to_have_text([name])
     expect(page.get_by_role("region", name="Decided by rules")).to_contain_text("Allowed by rule tests1 call")
+    expect(page.get_by_role("region", name="Nobody answered")).to_contain_text("gave-up shell: make late")
     figures, legend = page.locator(".spending dd"), page.locator(".chart tbody tr")
-    expect(figures).to_have_text(["$3.00", "3K", "4"])
+    expect(figures).to_have_text(["$3.00", "3K", "5"])
     expect(legend).to_have_text(["api2K$2.00", "web1K$1.00"])
     expect(page.get_by_role("img", name=re.compile(r": \$2\.00$"))).to_have_count(1)
     button(page, "Model").click()

@@ -5,7 +5,9 @@ import socket
 
 import pytest
 
+from relay.units import now
 from tests.server.dashboard.support import agent_asking, settled
+from tests.server.policy.support import ALLOW_PYTEST
 from tests.server.support import bearer, handshake, issue
 from tests.support import ask, line, until
 
@@ -129,3 +131,30 @@ def test_any_argument_that_the_daemon_accepts_reaches_the_page(daemon, value):
         "name"
     ] == "n"
     assert len(daemon.get("/v1/dashboard/runs/r1")["items"]) == 3
+
+
+def test_a_search_and_the_rules_tally_reach_past_thousands_of_other_requests(start_daemon, tmp_path):
+    (config := tmp_path / "relay.toml").write_text(ALLOW_PYTEST.replace('"ci"', '"local"'))
+    daemon = start_daemon("--config", config)
+    early = daemon.publisher("early", **{"label.team": "billing"})
+    early.publish(
+        line(type="relay.prompt", text="Fix the Größe"), ask("a", "git PUSH -f"), ask("b", "pytest")
+    )
+    daemon.decide(daemon.approvals(state="pending")[0]["approval"], False, note="not today")
+    early.publish(settled(False, "a"), settled(True, "b"), line(type="relay.run_ended"))
+    since, busy = now(), daemon.publisher("busy")
+    busy.publish(*(text for n in range(2100) for text in (ask(f"a{n}", "ls"), settled(id=f"a{n}"))))
+    busy.publish(ask("ruled", "pytest"))
+    daemon.restart()
+
+    def found(**query):
+        page = daemon.get("/v1/dashboard/history", **query)
+        return [row["summary"] for row in page["approvals"]], page["cursor"]
+
+    for query in ({"search": '"git push" größe team=billing'}, {"search": "TODAY"}, {"show": "denied"}):
+        assert found(**query) == (["shell: git PUSH -f"], None)
+    assert found(show="rule") == (["shell: pytest"] * 2, None)
+    assert found(show="rule", since=since) == (["shell: pytest"], None)
+    for period, count in (({}, 2), ({"since": since}, 1)):
+        tally = {"source": "by rule tests", "rule": "tests", "allow": True, "count": count}
+        assert daemon.get("/v1/dashboard/by-rule", **period) == {"rules": [tally]}

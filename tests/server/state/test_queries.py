@@ -4,7 +4,7 @@ import pytest
 
 from relay import units, wire
 from relay.core import commands
-from relay.core.listing import RunQuery
+from relay.core.listing import ApprovalQuery, RunQuery
 from relay.server.state.hub import Unavailable
 from relay.server.state.queries import Queries
 from relay.server.state.record_search import Filter
@@ -26,7 +26,7 @@ async def test_a_caller_who_is_limited_to_some_tokens_finds_no_trace_of_the_rest
         assert [run.id for run in web.live_runs()] == [a.run for a in web.open_approvals()] == ["web-1-live"]
         held, ended = await web.with_ended_runs(lambda: list(web.held_runs()), RunQuery(), [])
         runs = held + await ended.page(None, 10)
-        _, approvals = await web.approvals(lambda a: a.run, None, None, True, wire.SEQ_MAX, 10)
+        _, approvals = await web.approvals(lambda a: a.run, ApprovalQuery(), wire.SEQ_MAX, 10)
         assert {run.id for run in runs} == set(approvals.values()) == own
         assert len(held) + (await ended.totals()).runs == len(runs) == 2
         assert {run.id for run in await web.runs_ended_since("2000")} == {"web-1-over"}
@@ -45,3 +45,17 @@ async def test_state_that_was_thrown_away_is_not_read(tmp_path):
 def test_nothing_outside_its_package_reaches_into_the_hub():
     outside = [path for path in (ROOT / "relay/server").rglob("*.py") if path.parent.name != "state"]
     assert [path.name for path in outside if re.search(r"hub\.(machine|store|_)", path.read_text())] == []
+
+
+async def test_a_tally_of_rules_counts_only_the_callers_runs_in_memory_and_in_the_index(tmp_path):
+    async with running_hub(tmp_path) as hub:
+        for owner in ("web-1", "db"):
+            for id in ("closed", "open"):
+                await hub.call(commands.Publish(units.now(), owner, "s", [ask(id).encode()], owner))
+                made = {"allow": True, "by": "relay", "how": "rule", "rule": owner}
+                await hub.call(commands.Decide(units.now(), hub.head, **made))
+            word = line(type="relay.approval_settled", id="closed", allowed=True)
+            await hub.call(commands.Publish(units.now(), owner, "s", [word.encode()], owner))
+        await hub.index_through(hub.head)
+        assert await Queries(hub).rule_tally("") == {("web-1", True): 2, ("db", True): 2}
+        assert await Queries(hub, ["web-*"]).rule_tally("") == {("web-1", True): 2}

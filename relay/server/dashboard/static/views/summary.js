@@ -4,13 +4,13 @@ import { leftAt } from "../lib/away.js";
 import { cost, count, explainFigures, figuresOf, moment, plural, tokenCount } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live_list.js";
-import { link, setQuery } from "../lib/route.js";
+import { link, runLink, setQuery } from "../lib/route.js";
 import { now, runsOccasion, store } from "../lib/store.js";
 import { useMemo } from "../vendor/hooks.js";
 import { Chart } from "./chart.js";
 import { Stat } from "./overview.js";
 import { RunRows } from "./run_table.js";
-import { Choice } from "./widgets.js";
+import { Choice, runName } from "./widgets.js";
 
 const DAY_MS = 86_400_000;
 const MINUTE_MS = 60_000;
@@ -37,6 +37,7 @@ export function Summary({ query }) {
     <div class="summary">
       <div>
         <${Runs} title="Needs you" none="Nothing waits for you." filter=${{ needs: "any", sort: "attention" }} href="#/" more="Open the inbox" />
+        <${Unanswered} since=${since} />
         <${Runs} title="Failed" none="No run failed." filter=${{ failed: 1, since }} href=${fleet("failed")} />
         <${Runs} title="Lost" filter=${{ state: "lost" }} href="#/fleet?state=lost" />
         <${Runs} title="Finished" none="No run finished." filter=${{ state: "ended", failed: 0, cancelled: 0, since }} href=${fleet("ended")} />
@@ -65,6 +66,26 @@ function Runs({ title, none, filter, href, more = "In the fleet" }) {
     ${rows.length > 0 && html`<div class="table fleet brief panel" role="table" aria-label=${title}><${RunRows} runs=${rows} /></div>`}
     ${!rows.length && html`<p class="panel nothing">${answer ? none : "…"}</p>`}
     ${hidden > 0 && html`<p class="footnote"><a href=${href}>and ${count(hidden)} more</a></p>`}
+  <//>`;
+}
+
+/** Calls that waited for a person in vain. An agent then does without, so its run may well look finished. */
+function Unanswered({ since }) {
+  const filter = { show: "unanswered", since };
+  const { rows, more, error } = useLive("v1/dashboard/history", filter, { name: "approvals", occasion: store.approvalsSeq });
+  if (!rows.length && !error) return null;
+  const href = link("history", filter);
+  return html`<${Section} title="Nobody answered" tally=${!more && rows.length} href=${href} more="In the history" error=${error}>
+    <div class="panel tallies">
+      ${rows.slice(0, ROWS).map(
+        (one) =>
+          html`<a key=${one.approval} href=${runLink(one.run, one.approval)}>
+            <span><b>${runName(one)}</b>${" "}<span class="code">${one.summary}</span></span>
+            <span class="number muted">${moment(one.at)}</span>
+          </a>`,
+      )}
+    </div>
+    ${rows.length > ROWS && html`<p class="footnote"><a href=${href}>and ${more ? "" : count(rows.length - ROWS)} more</a></p>`}
   <//>`;
 }
 
@@ -112,6 +133,5 @@ function Rules({ since }) {
           </a>`,
       )}
     </div>`}
-    ${answer?.more && html`<p class="footnote">Only the newest 10,000 requests are counted.</p>`}
   <//>`;
 }
