@@ -500,7 +500,7 @@ def stream_crc32(stored: list[bytes], before: int) -> int:
     A note that stands in for a line counts as that line, so a file matches its stream under any frame limit.
     """
     data = b"\n".join(stored)
-    if STAND_IN_START not in data:
+    if data.rfind(STAND_IN_START) < 0:
         return crc32(b"\n", crc32(data, before))
     for line in stored:
         replaced = _STAND_IN.match(line)

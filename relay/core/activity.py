@@ -11,40 +11,46 @@ PROMPTS_MAX = 20
 WORDS = slice(SUMMARY_CHARS_MAX + 1)
 
 
-def note(run: Run, fact: facts.Activity, seq: int, at: str) -> None:
-    match fact:
-        case facts.Prompted():
-            run.goal, run.prompted, run.turn_failed = run.goal or fact.text[WORDS], True, False
-            keep_prompt(run, fact.text)
-            lift_cancel(run)
-            resume(run)
-        case facts.Said():
-            if fact.continues or fact.text.strip():
-                # Words that follow a call, a prompt or a turn's end are the start of something new.
-                goes_on = fact.continues and run.speaking == fact.answer[WORDS] and not run.turn_over
-                before = run.last_said if goes_on else ""
-                run.last_said = (before + fact.text[:SAID_CHARS_MAX])[:SAID_CHARS_MAX]
-                resume(run)
-                run.speaking = fact.answer[WORDS]
-            else:
-                run.speaking = None
-        case facts.Working(subagent=""):
-            resume(run)
-        case facts.Working():
-            if (fact.starts or run.turn_over) and fact.subagent[WORDS] not in run.subagents:
-                run.subagents = [*run.subagents, fact.subagent[WORDS]][-SUBAGENTS_MAX:]
-            _leave_idle(run)
-        case facts.Erred():
-            run.error = fact.text[WORDS]
-        case facts.TurnEnded():
-            run.turn_failed, run.turn_over = fact.failed, not run.history
-            run.subagents = [] if fact.no_subagents else run.subagents
-            _become_idle(run, seq, at)
-        case facts.Attached():
-            if fact.stays is not None:
-                run.stays = fact.stays
-            if fact.reads_messages is not None:
-                run.reads_messages = fact.reads_messages[WORDS]
+def hear(run: Run, fact: facts.Said) -> None:
+    if fact.continues or fact.text.strip():
+        answer, words = fact.answer[WORDS], fact.text[:SAID_CHARS_MAX]
+        # Words that follow a call, a prompt or a turn's end are the start of something new.
+        goes_on = fact.continues and run.speaking == answer and not run.turn_over
+        run.last_said = (run.last_said + words)[:SAID_CHARS_MAX] if goes_on else words
+        resume(run)
+        run.speaking = answer
+    else:
+        run.speaking = None
+
+
+def work(run: Run, fact: facts.Working) -> None:
+    if not fact.subagent:
+        resume(run)
+        return
+    if (fact.starts or run.turn_over) and fact.subagent[WORDS] not in run.subagents:
+        run.subagents = [*run.subagents, fact.subagent[WORDS]][-SUBAGENTS_MAX:]
+    _leave_idle(run)
+
+
+def prompt(run: Run, fact: facts.Prompted) -> None:
+    run.goal, run.prompted, run.turn_failed = run.goal or fact.text[WORDS], True, False
+    keep_prompt(run, fact.text)
+    lift_cancel(run)
+    resume(run)
+
+
+def end_turn(run: Run, fact: facts.TurnEnded, seq: int, at: str) -> None:
+    run.turn_failed, run.turn_over = fact.failed, not run.history
+    if fact.no_subagents:
+        run.subagents = []
+    _become_idle(run, seq, at)
+
+
+def attach(run: Run, fact: facts.Attached) -> None:
+    if fact.stays is not None:
+        run.stays = fact.stays
+    if fact.reads_messages is not None:
+        run.reads_messages = fact.reads_messages[WORDS]
 
 
 def keep_prompt(run: Run, text: str) -> None:
@@ -61,7 +67,8 @@ def stop_subagent(run: Run, name: str, seq: int, at: str) -> None:
 
 def resume(run: Run) -> None:
     run.turn_over, run.speaking, run.error = False, None, ""
-    _leave_idle(run)
+    if run.idle_since:
+        _leave_idle(run)
 
 
 def _become_idle(run: Run, seq: int, at: str) -> None:

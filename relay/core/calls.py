@@ -72,8 +72,9 @@ def _digest(content: bytes) -> str:
 
 
 def _count_values(arguments: dict[str, Any]) -> int:
-    count, containers = 0, list[Any]([arguments])
+    count = 0
+    containers: list[Any] = [arguments]
     while containers and (count := count + len(container := containers.pop())) <= VALUES_MAX:
         values = container.values() if isinstance(container, dict) else container
-        containers += [value for value in values if isinstance(value, dict | list)]
+        containers += [value for value in values if isinstance(value, (dict, list))]
     return count

@@ -131,8 +131,12 @@ class Ledger:
         event: Event,
         known: tuple[Fact, ...],
         reading: int,
+        call: facts.Asked | None = None,
     ) -> None:
-        """Needed only for an event that has facts, is imported, or follows the run's end."""
+        """Needed only for an event that has facts, is imported, or follows the run's end.
+
+        `call` is what `call_asked` gave for its first fact, if the caller has asked already.
+        """
         if run.history and not run.live:
             at = _date(run, event, at)
             if event.logged:
@@ -155,7 +159,11 @@ class Ledger:
             spending.begin_hour(run, at)
         for fact in known:
             # Commonest first, and by `is`: a `match` on classes costs several times as much.
-            if type(fact) is facts.Spent:
+            if type(fact) is facts.Said:
+                activity.hear(run, fact)
+            elif type(fact) is facts.Working:
+                activity.work(run, fact)
+            elif type(fact) is facts.Spent:
                 totals.spend(run, fact.usage, fact.model, fact.partial)
             elif type(fact) is facts.Called:
                 activity.resume(run)
@@ -165,10 +173,25 @@ class Ledger:
                     )
                     stream.grant = None
             elif type(fact) is facts.Asked:
-                call = self.call_asked(stream, seq, pos, fact, reading)
+                if call is None or fact is not known[0]:
+                    call = self.call_asked(stream, seq, pos, fact, reading)
                 self._approvals(run, seq, at).ask(stream, pos, event.dialect, call, reading)
             elif type(fact) is facts.Settled:
-                self._approvals(run, seq, at).settle(stream, event.dialect, fact)
+                # Hooks settle every call that has run, and for most of those nobody was asked.
+                if run.open or fact.granted or stream.imported or run.history:
+                    self._approvals(run, seq, at).settle(stream, event.dialect, fact)
+            elif type(fact) is facts.TaskStopped:
+                if fact.total or run.meters:
+                    totals.meter(run, fact)
+                if not (fact.parked or run.history):
+                    if run.open:
+                        self._approvals(run, seq, at).abandon(fact.task, stream.number)
+                    activity.stop_subagent(run, fact.task, seq, at)
+            elif type(fact) is facts.TurnEnded:
+                activity.end_turn(run, fact, seq, at)
+            elif type(fact) is facts.Prompted:
+                run.started_by = max(run.started_by, stream.number)
+                activity.prompt(run, fact)
             elif type(fact) is facts.Started:
                 run.started_by = max(run.started_by, stream.number)
                 earlier, run.goal = run.goal, fact.goal[WORDS] or run.goal
@@ -187,17 +210,14 @@ class Ledger:
             elif type(fact) is facts.Delivered:
                 if not run.history:
                     messages.confirm(run, fact.message, at)
+            elif type(fact) is facts.Erred:
+                run.error = fact.text[WORDS]
+            elif type(fact) is facts.Attached:
+                activity.attach(run, fact)
             elif isinstance(fact, facts.Logged):
                 totals.read_log(run, stream, fact, _own_seconds(event))
-            elif isinstance(fact, facts.Activity):
-                if type(fact) is facts.Prompted:
-                    run.started_by = max(run.started_by, stream.number)
-                activity.note(run, fact, seq, at)
-            elif isinstance(fact, facts.Billed | facts.Metered | facts.Attempted | facts.TaskStopped):
+            elif isinstance(fact, (facts.Billed, facts.Metered, facts.Attempted)):
                 totals.meter(run, fact)
-                if isinstance(fact, facts.TaskStopped) and not fact.parked and not run.history:
-                    self._approvals(run, seq, at).abandon(fact.task, stream.number)
-                    activity.stop_subagent(run, fact.task, seq, at)
 
     def enter_rejection(self, run: Run, stream: Stream, pos: int, reason: str) -> None:
         run.rejected += 1

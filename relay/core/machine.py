@@ -160,7 +160,7 @@ class Machine(Ledger):
                 if isinstance(event, NotAnEvent):
                     replies.append(self._reject(run, stream, seq, pos, at, line, str(event)))
                     continue
-                known = facts_of(event, reading)
+                known, call = facts_of(event, reading), None
                 heading = heading or headings.get(type(event)) or _heading(event.dialect, event.type)
                 if known and type(known[0]) is Asked:
                     call = self.call_asked(stream, seq, pos, known[0], reading)
@@ -169,8 +169,7 @@ class Machine(Ledger):
                         events[seq - first] = NotAnEvent(reason)
                         replies.append(self._reject(run, stream, seq, pos, at, line, reason))
                         continue
-                    known = (call, *known[1:])
-                self.enter_event(run, stream, seq, pos, at, event, known, reading)
+                self.enter_event(run, stream, seq, pos, at, event, known, reading, call)
             records.append(template % (seq, pos, heading, line))
         self.head = seq
         self.touch(run, first)
@@ -189,7 +188,7 @@ class Machine(Ledger):
         if command.reading == 1:
             return None
         limits, entities, size = command.limits, self.entities, call.stored_bytes
-        if max(map(len, (call.id, call.task, call.tool, call.category))) > NAME_CHARS_MAX:
+        if max(len(call.id), len(call.task), len(call.tool), len(call.category)) > NAME_CHARS_MAX:
             return f"a request's id, task, tool and class may have {NAME_CHARS_MAX:,} characters each"
         if size == calls.TOO_MANY_VALUES_BYTES:
             return f"a request's input may hold {calls.VALUES_MAX:,} values"

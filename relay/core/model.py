@@ -1,4 +1,7 @@
-"""Runs, streams and approvals. The index and the checkpoint store these structs as they are."""
+"""Runs, streams and approvals. The index and the checkpoint store these structs as they are.
+
+None refers back to another, so they can do without the garbage collector. That makes setting a field cheaper.
+"""
 
 import sys
 from enum import StrEnum
@@ -30,7 +33,7 @@ class ApprovalState(StrEnum):
 _OPEN = frozenset({ApprovalState.PENDING, ApprovalState.DECIDED})
 
 
-class Approval(Struct, omit_defaults=True):
+class Approval(Struct, omit_defaults=True, gc=False):
     """A call that was asked for, or that a standing grant let through. `number` is its record's seq."""
 
     number: int
@@ -96,7 +99,7 @@ class Unanswered(Struct, array_like=True):
         return Abandoned(self.approval, self.id, self.pos)
 
 
-class Stream(Struct, omit_defaults=True):
+class Stream(Struct, omit_defaults=True, gc=False):
     """`number` is the seq of its first line, which orders a run's streams by age."""
 
     run_number: int
@@ -152,7 +155,7 @@ class HourMark(Struct, array_like=True):
     usd: float
 
 
-class Run(Struct, omit_defaults=True):
+class Run(Struct, omit_defaults=True, gc=False):
     """`number` is the seq of its first record."""
 
     id: str

@@ -202,15 +202,18 @@ class Update(AcpEvent, tag="session/update"):
         return Entry("note", minor=kind in _BOOKKEEPING_UPDATES)
 
     def facts(self) -> tuple[Fact, ...]:
-        update, kind = self.params.update, self.kind
-        if kind == "agent_message_chunk" and not _place(update.get("_meta"))[0]:
+        update = self.params.update
+        kind = update.get("sessionUpdate")
+        if kind == "agent_message_chunk" and not ("_meta" in update and _place(update["_meta"])[0]):
             return (facts.Said(text_of(update.get("content")), True, self._answer),)
         if kind in ("tool_call", "user_message_chunk"):
             return (facts.Working(),)
         if kind == "tool_call_update" and update.get("status") in _FINISHED:
             # Copilot passes on a subagent's words as its own, up to the end of the call that started it.
             return (facts.Said(""),)
-        return () if (usd := self._usd()) is None else (facts.Billed(self.params.session_id, usd),)
+        if kind == "usage_update" and (usd := self._usd()) is not None:
+            return (facts.Billed(self.params.session_id, usd),)
+        return ()
 
     def facts_as_released(self) -> tuple[Fact, ...]:
         usd = self._usd()
@@ -318,13 +321,17 @@ def _output_of(update: dict[str, Any]) -> str:
 
 def text_of(content: Any) -> str:
     """The words in a content block, a tool's content, or a list of either."""
-    blocks = content if isinstance(content, list) else [content]
-    return "\n".join(filter(None, map(_spell_block, blocks)))
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(_spell_block, content)))
+    return _spell_block(content)
 
 
 def _spell_block(block: Any) -> str:
+    # Every streamed piece is of this kind, and `match` is slow.
+    if isinstance(block, dict) and isinstance(text := block.get("text"), str):
+        return text
     match block:
-        case {"text": str(text)} | {"content": {"text": str(text)}}:
+        case {"content": {"text": str(text)}}:
             return text
         case (
             {"path": str(name)} | {"uri": str(name)} | {"resource": {"uri": str(name)}} | {"type": str(name)}

@@ -91,7 +91,7 @@ class _Declared(_Reading):
 
         def decode_line(line: bytes) -> Event:
             for clue, decoder in clues:
-                if clue in line:
+                if line.find(clue) >= 0:  # For bytes, `in` costs twice as much.
                     return decoder(line)
             return untagged(line) if untagged and line.startswith(b'{"jsonrpc"') else self.recognise(line)
 

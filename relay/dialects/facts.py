@@ -135,7 +135,7 @@ class Stored(Struct, frozen=True, array_like=True):
     fingerprint: str = ""
 
 
-class Asked(Struct, omit_defaults=True):
+class Asked(Struct, omit_defaults=True, gc=False):
     """A call waits for a person. `task` and `id` together name it within its run."""
 
     id: str
