@@ -155,6 +155,8 @@ class Ledger:
         elif run.ended_at is not None and _starts_again(event, known):
             run.ended_at, run.ended_seq, run.outcome, run.failed = None, 0, None, False
             run.resumed = run.live
+        if not (run.live or run.history):
+            run.live = True  # `advance` comes too late for the next line of the same frame.
         if known and at[spending.HOUR] != run.hour:
             spending.begin_hour(run, at)
         for fact in known:
@@ -221,6 +223,7 @@ class Ledger:
 
     def enter_rejection(self, run: Run, stream: Stream, pos: int, reason: str) -> None:
         run.rejected += 1
+        run.live |= not run.history
         # The line may be the call that a grant let through, and a later call must not be taken for it.
         stream.grant = None
         told = stream.rejections
