@@ -161,12 +161,20 @@ def checksum_starts(data: bytes) -> list[int]:
     return starts[::-1]
 
 
+def _checksum_starts_in_block(block: bytes) -> list[int]:
+    """Under load a block is often one large commit, and then its body need not be searched."""
+    last = block.rfind(b"\n", 0, -1) + 1
+    checksum = parse_checksum(block[last:])
+    alone = checksum and block.startswith(b'{"seq":%d,' % checksum.commit[0])
+    return [last] if alone else checksum_starts(block)
+
+
 def scan(block: bytes, first: int = 0, last: int = wire.SEQ_MAX) -> Iterator[Commit]:
     """The commits in a block that begins with one. Only those that touch `first` to `last` are checked."""
     start = 0
     previous = None
     view = memoryview(block)
-    for line_start in checksum_starts(block):
+    for line_start in _checksum_starts_in_block(block):
         end = block.find(b"\n", line_start) + 1
         checksum = parse_checksum(block[line_start:end]) if end else None
         if checksum is None:

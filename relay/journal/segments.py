@@ -18,6 +18,8 @@ from relay.wire import SEQ_MAX
 
 BLOCK_BYTES = 128 << 10
 SEARCH_BYTES = 128 << 10
+# Each read or write makes a busy event loop hand over the interpreter, so compression's are large.
+BULK_BYTES = 4 << 20
 AT_ONCE_BYTES_MAX = 64 << 20
 HEADER_BYTES_MAX = 4096
 
@@ -97,22 +99,41 @@ def read_header(directory: Directory, segment: Segment) -> Header | None:
 
 
 def compress(directory: Directory, segment: Segment) -> Iterator[bytes]:
-    blocks = list_blocks(directory, segment, directory.size(segment.name), [])
-    return pack((block.last, read_block(directory, segment, block)) for block in blocks)
+    with directory.read(segment.name) as file:
+        yield from pack(_read_blocks(file))
 
 
-def pack(blocks: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
+def _read_blocks(file: BinaryIO) -> Iterator[tuple[int, memoryview]]:
+    """A plain segment's blocks, as `list_blocks` finds them, each with the seq that it reaches."""
+    offset, wanted = 0, BULK_BYTES
+    while True:
+        file.seek(offset)
+        data, start = file.read(wanted), 0
+        while block := _next_block(BytesIO(data), start, len(data)):
+            yield block.last, memoryview(data)[start : block.end]
+            start = block.end
+        if len(data) < wanted:
+            yield SEQ_MAX, memoryview(data)[start:]
+            return
+        offset, wanted = offset + start, BULK_BYTES if start else 2 * wanted
+
+
+def pack(blocks: Iterable[tuple[int, bytes | memoryview]]) -> Iterator[bytes]:
     """A zstd frame for each block, then their table in a frame that other zstd readers skip."""
     compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
     table: list[Block] = []
+    frames = bytearray()
     for last, data in blocks:
         frame = compressor.compress(data)
         start = table[-1].end if table else 0
         table.append(Block(last, start, start + len(frame)))
-        yield frame
+        frames += frame
+        if len(frames) >= BULK_BYTES:
+            yield bytes(frames)
+            frames.clear()
     body = msgspec.json.encode(table)
     body += _TABLE_FOOTER.pack(len(body), zlib.crc32(body))
-    yield struct.pack("<II", _SKIPPABLE_FRAME, len(body)) + body
+    yield bytes(frames) + struct.pack("<II", _SKIPPABLE_FRAME, len(body)) + body
 
 
 def _read_table(file: BinaryIO, size: int) -> list[Block] | None:

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from relay import units
+from relay.journal import segments
 from relay.journal.disk import Directory
 from relay.journal.format import Chunk, Draft
 from relay.journal.journal import Journal
@@ -180,6 +181,27 @@ def test_a_viewer_gets_a_gap_for_a_lost_segment_and_all_that_follows(filled, har
     assert seen == [*range(1, first), {"op": "gap", "from": first, "to": last}, *range(last + 1, 302)]
     assert f"seq {first} to {last}" in filled.log
     assert filled.publisher().pos == 300
+
+
+@pytest.mark.parametrize("bulk_bytes", [100, 1000, 1 << 20])
+def test_compression_keeps_the_blocks_and_the_bytes_however_it_reads(tmp_path, monkeypatch, bulk_bytes):
+    monkeypatch.setattr(segments, "BLOCK_BYTES", 500)
+    monkeypatch.setattr(segments, "BULK_BYTES", bulk_bytes)
+    journal = start(tmp_path)
+    for count in (1, 40, 2, 2, 2, 9, 1):
+        journal.append(Draft([record(journal.tip.head + 1 + n) for n in range(count)]))
+    journal.rotate(units.now())
+
+    def blocks():
+        directory, segment = journal.directory, journal.segments[0]
+        listed = segments.list_blocks(directory, segment, directory.size(segment.name), [])
+        return [(block.last, segments.read_block(directory, segment, block)) for block in listed]
+
+    plain = blocks()
+    journal.compress(journal.segments[0])
+    assert blocks() == plain
+    assert len(plain) > 3
+    journal.close()
 
 
 def test_a_compressed_segment_cut_at_any_byte_costs_no_later_record(tmp_path):
