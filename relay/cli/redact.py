@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import termios
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -131,7 +131,7 @@ def _describe(found: Findings, secrets: Secrets) -> Iterator[str]:
     if found.calls:
         yield f"Calls change at seq {_listed(found.calls)}. Those that are pending can then only be denied."
     if found.rules:
-        yield f"Rules change at seq {_listed(found.rules)}. They then no longer match what they did."
+        yield f"These rules change or end, so you may have to add them again: {_listed(sorted(found.rules))}."
     if found.staying_records:
         yield f"A text stays at seq {_listed(found.staying_records)}: in an id, a type or JSON's own syntax."
     for path in found.staying_files:
@@ -143,8 +143,8 @@ def _some(lines: list[str]) -> list[str]:
     return lines[:LISTED_MAX] + ([f"  and {more:,} more"] if more > 0 else [])
 
 
-def _listed(seqs: list[int]) -> str:
-    return ", ".join(map(str.strip, _some(list(map(str, seqs)))))
+def _listed(items: Iterable[int | str]) -> str:
+    return ", ".join(map(str.strip, _some(list(map(str, items)))))
 
 
 def _count(number: int, noun: str) -> str:

@@ -112,6 +112,44 @@ def test_a_secret_leaves_every_file_and_all_else_stays(start_daemon, retained):
     assert KEY.encode() not in contents(daemon.data_dir) and verify(daemon)[0] == 0
 
 
+@pytest.mark.parametrize("retained", [True, False], ids=["in segments", "in the checkpoint"])
+def test_a_secret_leaves_the_rules_of_the_journal(start_daemon, retained):
+    daemon = start_daemon(*(() if retained else ("--retain-size", "128KiB")))
+    for rule in (
+        {"name": "upload", "action": "allow", "command": f"curl -u {KEY}"},
+        {"name": "no-push", "action": "deny", "command": "git push", "note": f"it would send {KEY}"},
+        {"name": "removed", "action": "deny", "command": f"echo {KEY}"},
+    ):
+        assert daemon.control(op="add_rule", rule=rule)["op"] == "ok"
+    daemon.control(op="remove_rule", name="removed")
+    daemon.publisher().publish(ask("before", "git push"))
+    if not retained:
+        fill_until_removed(daemon, 20)
+        until(lambda: not list(daemon.journal_dir.glob(f"{1:020d}*")))
+    before = daemon.get("/v1/rules")
+    daemon.stop()
+
+    said = redact(daemon)
+    assert f"add them again: {'removed, ' * retained}upload." in said
+    assert KEY.encode() not in contents(daemon.data_dir) and verify(daemon)[0] == 0
+    daemon.flags = ["--no-auth"]
+    # A pattern for a command cannot hold brackets, so that rule ends.
+    assert daemon.start().get("/v1/rules")["rules"] == as_erased(before["rules"][:1])
+    until(lambda: daemon.records(kind="removal")[-1].get("name") == "upload")
+    daemon.publisher("r2").publish(ask("a1", f"curl -u {KEY}"), ask("a2", "curl -u x"), ask("a3", "git push"))
+    assert [approval["allow"] for approval in daemon.approvals(run="r2")] == [None, None, False]
+
+
+def test_a_rule_keeps_its_name_and_its_token_as_runs_do(daemon):
+    daemon.control(op="add_rule", rule={"name": "locally", "action": "deny", "token": ["local", "locally"]})
+    daemon.publisher().publish(line(said="locally"))
+    before = daemon.get("/v1/rules")
+    daemon.stop()
+    assert "A text stays at seq 1" in redact(daemon, texts="locally")
+    assert daemon.start().get("/v1/rules") == before
+    assert daemon.control(op="remove_rule", name="locally")["op"] == "ok"
+
+
 def test_a_file_that_is_sent_again_adds_only_its_new_lines(daemon, tmp_path):
     hook = PERMISSION | {"tool_input": {"command": f"curl -u {KEY}"}}
     (path := tmp_path / "events.jsonl").write_text(f"{line(**hook)}\n{line(env=KEY)}\n")

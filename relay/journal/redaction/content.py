@@ -28,6 +28,7 @@ NAMES = frozenset(
     | {"name", "at", "started_at", "last_at", "ended_at", "closed_at", "began_at"}
     | {"expires_at", "delivered_at", "idle_since", "used_at", "hour", "hours", "rules", "owners"}
 )
+_RULE_NAMES = ("name", "action", "run", "token")
 # In valid JSON, each match is one whole string or number.
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
 
@@ -46,6 +47,8 @@ class Eraser:
         self.secrets = secrets
         # By the secret's number, in how many places it was erased.
         self.erased: Counter[int] = Counter()
+        # The names of the rules that will no longer match what they did.
+        self.rules: set[str] = set()
 
     def record(self, line: bytes, parts: Parts) -> bytes:
         """The same line, if there is nothing to erase. `parts` are of secrets that came in pieces."""
@@ -79,6 +82,8 @@ class Eraser:
         return erase(text, places)
 
     def _struct(self, old: Struct, cut: bool) -> Struct:
+        if isinstance(old, wire.RuleRecord):
+            return self._rule(old)
         content = {name: value for name, value in asdict(old).items() if name not in NAMES}
         if isinstance(old, wire.DecisionRecord):
             del content["rule"]
@@ -90,6 +95,14 @@ class Eraser:
             if any(before.get(name) != after.get(name) for name in old.changed or ()):
                 return replace(new, redacted=True)
         return new
+
+    def _rule(self, old: wire.RuleRecord) -> wire.RuleRecord:
+        rule = {
+            key: value if key in _RULE_NAMES else self._free_form(value) for key, value in old.rule.items()
+        }
+        if any(rule[key] != old.rule[key] for key in rule.keys() - {"note"}):
+            self.rules.add(old.name)
+        return replace(old, rule=rule)
 
     def _free_form(self, value: Any) -> Any:
         """What an agent or a person made up, such as a call's input, where no field is a name."""

@@ -47,8 +47,8 @@ class Findings(Struct):
     records_by_run: Counter[str]
     # The records whose call changes, so that a pending request can only be denied.
     calls: list[int] = []
-    # The records of rules whose text changes.
-    rules: list[int] = []
+    # The names of the rules whose conditions change.
+    rules: set[str] = set()
     # Where a secret stays: in an id or a type, or in a file that is not the relay's.
     staying_records: list[int] = []
     staying_files: list[str] = []
@@ -137,7 +137,6 @@ class Redactor:
             return
         record = wire.decode_record(new)
         found.records_by_run[record.run] += 1
-        found.rules += [seq] * (record.kind == "rule")
         self._first_changed = min(self._first_changed, seq)
         if isinstance(record, wire.EventRecord) and (call := calls.call_among(event_of(record).facts())):
             differs = bool(record.redacted and record.redacted.call)
@@ -171,6 +170,7 @@ class Redactor:
         if eraser.erased:
             self.findings.by_file[path] = eraser.erased.total()
             self.findings.by_secret.update(eraser.erased)
+            self.findings.rules |= eraser.rules
 
     def _blocks(self, segment: Segment) -> Iterator[tuple[int, bytes]]:
         directory = self._directory
