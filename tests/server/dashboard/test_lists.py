@@ -169,7 +169,8 @@ def test_the_summary_tells_what_happened_since_the_person_left(start_daemon, vis
     agent_asking(daemon, "gave-up", "make late").publish(settled(None))
     waiting = agent_asking(daemon, "waits")
     script = f"localStorage['relay:1:/:seen'] ??= {round((time.time() - 8 * 3600) * 1000)}"
-    page = visit(daemon, "#/summary", script=script, **PHONE | {"viewport": {"width": 360, "height": 780}})
+    page = visit(daemon, script=script, **PHONE | {"viewport": {"width": 360, "height": 780}})
+    page.get_by_role("link", name=re.compile("Since you left 2 runs ended, and 1 failed")).tap()
     expect(page.get_by_role("heading", name="Since you left")).to_be_visible()
     for title, name in (("Needs you", "waits"), ("Failed", "broke"), ("Finished", "across")):
         expect(page.get_by_role("table", name=title).get_by_role("link")).to_have_text([name])
@@ -193,6 +194,8 @@ def test_the_summary_tells_what_happened_since_the_person_left(start_daemon, vis
         page.evaluate(f"location.hash = '#/{place}'")
         expect(page.locator(landmark).first).to_be_visible()
         until(lambda: page.evaluate("document.documentElement.scrollWidth") <= 360, 2)
+        for tab in page.get_by_role("navigation", name="Views").get_by_role("link").all():
+            expect(tab).to_be_in_viewport(ratio=0.99)
 
 
 def test_a_failed_run_says_why_and_its_last_words_do_not_pose_as_the_cause(daemon, visit):

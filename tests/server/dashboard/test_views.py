@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.server.dashboard.support import agent_asking, button, settled
-from tests.support import SAMPLES, line, needs, sample, until
+from tests.support import SAMPLES, ask, line, needs, sample, until
 
 pytestmark = needs("chromium")
 
@@ -57,6 +57,8 @@ def test_a_budget_that_cannot_apply_shows(start_daemon, visit, tmp_path):
     expect(page.get_by_role("row").filter(has_text="greedy")).to_contain_text("over budget")
     page.get_by_role("link", name="greedy").click()
     expect(page.get_by_text("1K of 100 tokens")).to_be_visible()
+    daemon.publisher("greedy", "later").publish(ask("a"))
+    expect(page.get_by_role("article")).to_contain_text("over budget")
 
 
 def test_a_timeline_pairs_calls_and_sets_claims_apart_from_checks(daemon, visit):

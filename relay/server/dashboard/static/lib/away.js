@@ -1,13 +1,18 @@
 // When the person was last here, for "Since you left".
 
 import { recall, remember } from "./session.js";
+import { now } from "./store.js";
 
+const MINUTE_MS = 60_000;
 // A shorter pause is no absence.
-const AWAY_MS = 15 * 60_000;
+const AWAY_MS = 15 * MINUTE_MS;
 const NOTED_EVERY_MS = 10_000;
 
 /** When their last absence began, by this device's clock, or null if this browser has seen none. */
 export const leftAt = () => Number(recall("left")) || null;
+
+/** The whole minute that was so long ago by the daemon's clock, as an instant. */
+export const periodStart = (agoMs) => new Date(Math.floor((now() * 1000 - agoMs) / MINUTE_MS) * MINUTE_MS).toISOString();
 
 function notePresence() {
   const seen = Number(recall("seen"));

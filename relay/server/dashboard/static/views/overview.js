@@ -1,10 +1,13 @@
 // The fleet at a glance: totals, a square for each run, and recent activity.
 
-import { compact, cost, count, duration, tokens } from "../lib/format.js";
+import { leftAt, periodStart } from "../lib/away.js";
+import { compact, cost, count, duration, plural, tokens } from "../lib/format.js";
 import { html, visible } from "../lib/html.js";
+import { useLive } from "../lib/live_list.js";
 import { memo } from "../lib/memo.js";
 import { runLink } from "../lib/route.js";
 import { store } from "../lib/store.js";
+import { useMemo } from "../vendor/hooks.js";
 import { runTitle } from "./widgets.js";
 
 const SQUARES_MAX = 1000;
@@ -67,5 +70,18 @@ export function Overview() {
         <${Stat} name="Cost" value=${cost(sum)} />
       </dl>
     </div>
+    <${WhileAway} />
   </aside>`;
+}
+
+/** The way to the summary, for a person who comes back to runs that have ended meanwhile. */
+function WhileAway() {
+  const left = leftAt();
+  const since = useMemo(() => left && periodStart(Date.now() - left), [left]);
+  const occasion = Math.max(0, ...[...store.runs.values()].map((run) => (run.state === "ended" ? run.seq : 0)));
+  const tally = (filter) => useLive(left ? "v1/runs" : null, { ...filter, since, totals: 1, limit: 1 }, { occasion }).answer?.totals.runs;
+  const [ended, failed] = [tally({ state: "ended" }), tally({ failed: 1 })];
+  return ended > 0 && html`<a class="away panel" href="#/summary">
+    <b>Since you left</b>${" "}<span>${plural(ended, "run")} ended${failed > 0 && html`, and <span class="bad">${count(failed)} failed</span>`}</span>
+  </a>`;
 }

@@ -1,6 +1,6 @@
 // For a person who comes back: what needs them, what ended and how, what rules decided, and what it cost.
 
-import { leftAt } from "../lib/away.js";
+import { leftAt, periodStart } from "../lib/away.js";
 import { cost, count, explainFigures, figuresOf, moment, plural, tokenCount } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live_list.js";
@@ -13,7 +13,6 @@ import { RunRows } from "./run_table.js";
 import { Choice, runName } from "./widgets.js";
 
 const DAY_MS = 86_400_000;
-const MINUTE_MS = 60_000;
 const ROWS = 6;
 const PERIODS = [["day", "24 hours", 1], ["week", "7 days", 7], ["month", "30 days", 30]];
 const GROUPINGS = [["project", "Project"], ["harness", "Harness"], ["model", "Model"]];
@@ -25,12 +24,8 @@ export function Summary({ query }) {
   const left = leftAt();
   const periods = left ? [["", "Since you left"], ...PERIODS] : PERIODS;
   const [period, words, days] = chosen(periods, query.get("period"));
-  // By the daemon's clock, and fixed while the view is open, so that nothing drops out of it unread.
-  const from = useMemo(() => {
-    const start = now() * 1000 - (days ? days * DAY_MS : Date.now() - left);
-    return start - (start % MINUTE_MS);
-  }, [period, left]);
-  const since = new Date(from).toISOString();
+  // Fixed while the view is open, so that nothing drops out of it unread.
+  const since = useMemo(() => periodStart(days ? days * DAY_MS : Date.now() - left), [period, left]);
   const fleet = (state) => link("fleet", { state, since });
   return html`<div class="heading"><h1>${days ? `The last ${words}` : words}</h1><p>from ${moment(since).slice(0, -3)}</p></div>
     <div class="filters"><${Choice} label="Period" options=${periods.map((one) => one.slice(0, 2))} value=${period} onChange=${(period) => setQuery({ period })} /></div>
