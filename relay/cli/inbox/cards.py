@@ -134,7 +134,7 @@ class CallCard(RequestCard):
             body = (
                 Text(f"\nAllowing {self.reaches[0].words} covers {one_line(covers, 2000)}.", "yellow") + body
             )
-        return self.choice.body() + body if self.choice else body
+        return self.choice.body() + "\n" + body if self.choice else body
 
     def appearance(self) -> object:
         others, choice = [other.key for other in self.others], self.choice and self.choice.appearance()
@@ -305,14 +305,15 @@ class IdleCard(Card):
 
     def body(self, width: int) -> Text:
         view = self.view
-        said = {"goal": view.goal, "said": view.last_said.strip(), "note": view.reads_messages}
+        said = {"goal": view.goal, "said": view.last_said.strip()}
+        said |= {"error": view.error, "note": view.reads_messages}
         body = terminal.quoted([Part("field", name, text) for name, text in said.items() if text], width)
         if view.messages and view.messages[-1].state == "unconfirmed":
             body.append(f"\nThe agent never confirmed its last message: {view.messages[-1].text}", "yellow")
         return body
 
     def appearance(self) -> object:
-        return self.view.last_said, self.view.messages[-1:]
+        return self.view.last_said, self.view.error, self.view.messages[-1:]
 
     def label(self) -> str:
         return "Reply" if self.view.takes else "This agent takes no messages: reply in its own terminal"

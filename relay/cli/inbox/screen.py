@@ -32,6 +32,7 @@ BOX_ROWS = 3
 # The counts, two for the heading, the box with its label, the warning, two for the keys, and the news.
 FIXED_ROWS = 7 + BOX_ROWS + NEWS_MAX
 
+_QUIT = "Ctrl-C quit "
 _KEY_NAMES = {"escape": "Esc", "tab": "Tab", "down": "Down"}
 
 
@@ -243,7 +244,7 @@ class Screen:
         words = (
             "Not up to date" if self._waiting.trouble else words + f" ({unread} replied to)" * bool(unread)
         )
-        return [Text(f" {words}".ljust(self._width()), "reverse")]
+        return [Text(f" {words} ".ljust(self._width() - len(_QUIT)) + _QUIT, "reverse")]
 
     def _heading(self) -> list[Text]:
         card = self._waiting.shown
@@ -267,8 +268,7 @@ class Screen:
         if len(self._waiting.cards) > 1 or (self._waiting.shown and self._waiting.shown.closed):
             keys = keys | {"tab": keys.get("tab", "next")}
         named = {
-            key: f"{_KEY_NAMES.get(key, f'Ctrl-{key[-1].upper()}')} {words}"
-            for key, words in (keys | {"c-c": "quit"}).items()
+            key: f"{_KEY_NAMES.get(key, f'Ctrl-{key[-1].upper()}')} {words}" for key, words in keys.items()
         }
         sending = [named.pop(key) for key in ("c-y", "c-n") if key in named]
         return [

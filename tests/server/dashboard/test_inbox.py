@@ -205,6 +205,8 @@ def test_a_request_that_closed_while_the_tab_was_hidden_no_longer_waits(daemon, 
     agent = agent_asking(daemon, "r1")
     page = visit(daemon)
     page.clock.install()
+    # So that the page's timers are all the test's.
+    page.reload()
     expect(button(page, "Allow")).to_be_enabled()
     # A hidden tab gets no frames.
     page.evaluate("() => { window.held = []; window.requestAnimationFrame = draw => held.push(draw); }")

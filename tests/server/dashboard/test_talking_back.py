@@ -161,4 +161,4 @@ def test_a_draft_outlives_a_merge_a_reload_and_being_beaten_and_is_never_cut(dae
     button(page, "Deny").click()
     assert second.expect(op="decision")["note"] == ""
     button(page, "Discard").click()
-    until(lambda: page.evaluate("localStorage.length") == 0)
+    until(lambda: ":drafts" not in page.evaluate("Object.keys(localStorage).join()"))

@@ -13,7 +13,7 @@ import { useMemo, useRef, useState } from "../vendor/hooks.js";
 import { useAlwaysAllow } from "./always_allow.js";
 import { AnswerButton, Key } from "./answer_button.js";
 import { Result, Waiting } from "./approval_status.js";
-import { CardFrame, Fact, Origin, RunFacts, nameOf } from "./card_frame.js";
+import { Asker, CardFrame, Fact, Origin, RunFacts, nameOf } from "./card_frame.js";
 import { useEdit } from "./edit.js";
 import { GroupLabels, Members } from "./group.js";
 import { useNote } from "./note.js";
@@ -148,8 +148,7 @@ function Heading({ members }) {
   return html`<header><${Origin} item=${first} /><${Waiting} approval=${first} /></header>
     <p class="about">
       ${about}
-      <${Fact} name="subagent" value=${first.subagent} kind="differs" />
-      <${Fact} name="task" value=${first.task !== first.subagent && first.task} />
+      <${Asker} item=${first} kind="differs" />
       <${RunFacts} item=${first} />
     </p>`;
 }

@@ -53,6 +53,10 @@ export function Origin({ item, name = nameOf(item) }) {
 
 export const Fact = ({ name, value, kind = "" }) => value && html`<span class="label ${kind}"><i>${name}</i>${" "}${value}</span>`;
 
+/** Who within the run asks. Some harnesses name a task after its subagent or its run, which would say nothing new. */
+export const Asker = ({ item: { run, task, subagent }, kind }) =>
+  html`<${Fact} name="subagent" value=${subagent} kind=${kind} /><${Fact} name="task" value=${task !== subagent && task !== run && task} />`;
+
 /** The run's id and labels, less what the title has said. */
 export function RunFacts({ item: { run, labels } }) {
   const others = Object.entries(labels).filter(([name]) => name !== "project");

@@ -9,7 +9,7 @@ import { requestTopic } from "../lib/topics.js";
 import { useState } from "../vendor/hooks.js";
 import { AnswerButton } from "./answer_button.js";
 import { Result, Waiting } from "./approval_status.js";
-import { Fact, Origin, shortId } from "./card_frame.js";
+import { Asker, Fact, Origin, shortId } from "./card_frame.js";
 import { useNote } from "./note.js";
 import { tooLong } from "./text_box.js";
 import { Icon, IconButton } from "./widgets.js";
@@ -50,7 +50,7 @@ export function Members({ members, obstacle }) {
 }
 
 function Member({ approval, labels, obstacle }) {
-  const { run, task, subagent } = approval;
+  const { run } = approval;
   const open = awaitsAnswer(approval);
   const note = useNote(requestTopic(approval), { label: `Note for ${run}`, refusal: "denies only this one", locked: isUnderWay(approval) });
   const one = (icon, verb, allow) =>
@@ -73,8 +73,7 @@ function Member({ approval, labels, obstacle }) {
   return html`<li class=${open ? "open" : ""} tabindex="-1" data-keys>
     <span class="who">
       <${Origin} item=${approval} name=${shortId(run)} />
-      <${Fact} name="subagent" value=${subagent} />
-      <${Fact} name="task" value=${task !== subagent && task} />
+      <${Asker} item=${approval} />
       ${labels.map(([name, value]) => html`<${Fact} name=${name} value=${value} />`)}
     </span>
     <span class="status">${open ? html`<${Waiting} approval=${approval} />${mayDecide() && buttons}` : html`<${Result} members=${[approval]} />`}</span>

@@ -56,6 +56,7 @@ export function IdleCard({ members: [item] }) {
       html`<blockquote class="prose">
         ${asSeen.last_said.trim()}${[...asSeen.last_said].length >= SAID_CHARS_MAX && html`… <a href=${runLink(item.run)}>Read the rest</a>`}
       </blockquote>`}
+      ${asSeen.error && html`<p class="notice warn"><${Icon} name="warning" /><span>The turn failed: ${asSeen.error}</span></p>`}
     </div>
     ${replies && mayDecide() && box}
   <//>`;
