@@ -4,6 +4,7 @@ python -m bench.client
 """
 
 import argparse
+import json
 import logging
 import os
 import socket
@@ -16,11 +17,13 @@ from pathlib import Path
 
 from relay.adapters.hooks.command import relay_command
 from relay.client import Publisher
-from tests.support import Daemon, environment, free_port, sample
+from tests.support import Daemon, environment, free_port, sample, until
 
 EVENT = {"type": "tool_end", "call_id": "9f" * 16, "tool": "read_file", "success": True, "content": "x" * 250}
 HOOKS = sample("claude-code-hooks.jsonl")
 TOOL_USE, PERMISSION = HOOKS[2], HOOKS[3]
+# The helper goes on working after a hook has returned.
+PAUSE_SECONDS = 0.02
 
 
 def report(name, seconds, unit):
@@ -48,33 +51,35 @@ def time_publishing(url, spool, calls, pause):
 
 def time_command(command, url, directory, data, calls):
     # With bytecode, as an installed package has. The first call writes it, and is not counted.
-    with tempfile.TemporaryDirectory() as spool:
-        variables = {
-            "RELAY_URL": url,
-            "RELAY_SPOOL_DIR": spool,
-            "PYTHONPYCACHEPREFIX": str(directory / "bytecode"),
-        }
-        env, seconds = environment(**variables, PYTHONDONTWRITEBYTECODE=""), []
-        for _ in range(calls + 1):
-            began = time.perf_counter()
-            subprocess.run(command, input=data, env=env, check=True)
-            seconds.append(time.perf_counter() - began)
+    env = environment(
+        RELAY_URL=url,
+        RELAY_SPOOL_DIR=tempfile.mkdtemp(dir=directory),
+        PYTHONPYCACHEPREFIX=str(directory / "bytecode"),
+        PYTHONDONTWRITEBYTECODE="",
+    )
+    seconds = []
+    for _ in range(calls + 1):
+        began = time.perf_counter()
+        subprocess.run(command, input=data, env=env, check=True, stderr=subprocess.DEVNULL)
+        seconds.append(time.perf_counter() - began)
+        time.sleep(PAUSE_SECONDS)
     return seconds[1:]
 
 
-def time_hooks(url, down, silent, directory, calls):
+def time_hooks(daemon, down, silent, directory, calls):
     alone = [*relay_command(), "hook", "claude-code"]
     # It stands for the agent, and the helper exits with it.
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as agent:
-        helped = [*relay_command(), "hook", "claude-code", f"--agent={agent.pid}"]
-        for name, command, relay, data, count in (
-            ("a bare Python start", [sys.executable, "-c", ""], url, b"", calls),
-            ("hook", helped, url, TOOL_USE, calls),
-            ("hook, with no helper", alone, url, TOOL_USE, calls),
+        for name, command, url, data, count in (
+            ("a bare Python start", [sys.executable, "-c", ""], daemon.url, b"", calls),
+            ("hook", [*alone, f"--agent={agent.pid}"], daemon.url, TOOL_USE, calls),
+            ("hook, with no helper", alone, daemon.url, TOOL_USE, calls),
             ("hook asking, with no helper, relay down", alone, down, PERMISSION, calls),
             ("hook asking, with no helper, relay silent", alone, silent, PERMISSION, calls // 5 + 1),
         ):
-            report(name, time_command(command, relay, directory, data, count), "ms")
+            report(name, time_command(command, url, directory, data, count), "ms")
+        run = f"/v1/runs/{json.loads(TOOL_USE)['session_id']}"
+        until(lambda: daemon.get(run)["events"] >= 2 * (calls + 1))
 
 
 def main():
@@ -83,7 +88,10 @@ def main():
     parser.add_argument("--hooks", type=int, default=30, help="hook calls in each row")
     options = parser.parse_args()
     logging.getLogger("relay").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as name, socket.create_server(("127.0.0.1", 0)) as mute:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name,
+        socket.create_server(("127.0.0.1", 0)) as mute,
+    ):
         directory = Path(name)
         daemon = Daemon(directory / "daemon")
         # A token, so that masking is at work.
@@ -98,7 +106,7 @@ def main():
             )
             report("publish, after 0.2 s of silence", time_publishing(url, spool, options.hooks, 0.2), "µs")
             report("publish, relay down", time_publishing(down, spool, options.events, 0), "µs")
-            time_hooks(url, down, silent, directory, options.hooks)
+            time_hooks(daemon, down, silent, directory, options.hooks)
         finally:
             daemon.close()
 

@@ -5,6 +5,7 @@ import resource
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import click
 
 from bench import history
+from bench.loads import percentile
 from bench.policy import scratch
 from tests.support import RELAY, Daemon, ask, environment, line
 
@@ -98,7 +100,7 @@ def time_search(runs):
     with scratch() as directory, closing(Daemon(directory)) as daemon:
         history.build(daemon.data_dir, runs, long_run)
         daemon.start()
-        options = {"check": True, "stdout": subprocess.PIPE, "env": environment(RELAY_URL=daemon.url)}
+        options = {"check": True, "capture_output": True, "env": environment(RELAY_URL=daemon.url)}
         peer = f"zstd -dcf {daemon.journal_dir}/*.jsonl* | grep -i '{PHRASE}'"
         commands = {
             "zstd -dc | grep -i": ["sh", "-c", peer],
@@ -106,7 +108,36 @@ def time_search(runs):
             "relay log, with nothing to read": [*RELAY, "log", "--since", "2100-01-01"],
         }
         for name, command in commands.items():
-            measure(daemon, name, lambda command=command: subprocess.run(command, **options), 3)
+            measure(daemon, name, lambda command=command: subprocess.run(command, **options), 5)
+        time_acks_beside(daemon, commands["relay log --grep"], options["env"])
+
+
+def time_acks_beside(daemon, command, env):
+    publisher = daemon.publisher()
+
+    def time_ack():
+        time.sleep(0.002)
+        started = time.perf_counter()
+        publisher.publish("{}")
+        return time.perf_counter() - started
+
+    def time_first_row():
+        search.stdout.readline()
+        seconds = time.perf_counter() - started
+        search.stdout.read()
+        return seconds
+
+    idle, beside, started = [time_ack() for _ in range(500)], [], time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as search, ThreadPoolExecutor() as pool:
+        first_row = pool.submit(time_first_row)
+        while not (beside and first_row.done()):
+            beside.append(time_ack())
+    for name, seconds in {
+        "relay log --grep, until its first row": first_row.result(),
+        "p99 of live acks, idle": percentile(idle, 99),
+        "p99 of live acks, during the search": percentile(beside, 99),
+    }.items():
+        click.echo(f"{name:<62} {seconds * 1000:6.1f} ms")
 
 
 @click.command()

@@ -17,7 +17,7 @@ from tests.support import Daemon, ask
 RULE = '[[rule]]\nname = "{0} {1}"\naction = "{0}"\ntoken = "local"\ncommand = "{0}{1} run"\n'
 RULES = "".join(RULE.format(action, number) for action in ("allow", "deny") for number in range(25))
 BUDGET = "[budget]\nusd = 1e9\n[price]\ninput = 3\noutput = 15\n"
-REPORTS = (("log", "--grep", "git push"), ("log", "--since", "1h", "--run", "old7"), ("usage",))
+REPORTS = (("log", "--since", "1h", "--run", "old7"), ("usage",))
 
 
 class Governed(Relay):
@@ -30,7 +30,7 @@ class Governed(Relay):
 
 @contextmanager
 def scratch():
-    with tempfile.TemporaryDirectory(prefix="relay-bench-") as directory:
+    with tempfile.TemporaryDirectory(prefix="relay-bench-", dir="/var/tmp") as directory:
         yield Path(directory)
 
 

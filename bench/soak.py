@@ -1,8 +1,8 @@
 """Check, at a size that tests cannot afford, that nothing is lost and nothing grows without bound.
 
 At scale 1: 10 million records in 100,000 runs, 1 GB past a stalled viewer, 50 kills, 20 s of flooding,
-3,000 large requests, 20,000 unended runs and 2,000 simulation seeds.
- Data is deleted after each check. Exits 1 if any figure misses its bound.
+60 s at full load, 3,000 large requests, 20,000 unended runs and 2,000 simulation seeds.
+Data is deleted after each check. Exits 1 if any figure misses its bound.
 """
 
 import asyncio
@@ -32,7 +32,8 @@ from bench.systems.relay import Relay, RelayViewer
 from relay import wire
 from relay.journal import checkpoint
 from relay.journal.index import NAME as INDEX_NAME
-from relay.journal.index import Index, read_unmapped
+from relay.journal.index import Index, peek_bookmark, read_unmapped
+from relay.server.state.hub import INDEX_LAG_RECORDS
 from relay.server.state.upkeep import SPARE_RECORDS
 from tests.support import RELAY, ROOT, ask, line
 
@@ -242,6 +243,26 @@ async def flood(checks, directory, scale):
         checks.bound(f"beside a flood: slowest of {len(delays)} {what}", max(delays), "ms", STALL_MS)
 
 
+async def full_load(checks, directory, scale):
+    """No ack waits for the index or for compression, so a short run would not show them falling behind."""
+    seconds, unindexed, uncompressed = 60 * scale, [], []
+    async with Relay(directory) as relay:
+        data, publishers = relay.nodes[0].directory / "data", await relay.publishers(50)
+        started = time.perf_counter()
+        async with loads.flooding(publishers):
+            await relay.until(lambda: loads.acked(publishers), "an ack")
+            while not unindexed or time.perf_counter() - started < seconds:
+                await asyncio.sleep(0.05)
+                unindexed.append(loads.acked(publishers) - peek_bookmark(data / INDEX_NAME).head)
+                uncompressed.append(len(list(data.glob("journal/*.jsonl"))) - 1)
+        what, rate = f"{seconds:g} s at full load", loads.acked(publishers) / (time.perf_counter() - started)
+        await loads.check_arrived(relay, publishers)
+        checks.note(what, rate, "events/s")
+        checks.bound(f"{what}: the index's greatest lag", max(unindexed), "records", 4 * INDEX_LAG_RECORDS)
+        checks.bound(f"{what}: most closed segments not yet compressed", max(uncompressed), "", 2)
+        checks.bound(f"{what}: peak memory", relay.nodes[0].memory_bytes(peak=True) / MIB, "MiB", 200)
+
+
 async def large_requests(checks, directory, scale):
     count, text = math.ceil(3000 * scale), random.randbytes(50_000).hex()
     async with Relay(directory, flags=["--retain-size", "100MiB" if scale >= 1 else "256KiB"]) as relay:
@@ -315,6 +336,7 @@ CHECKS = {
     "stalled-viewer": stalled_viewer,
     "kills": kills,
     "flood": flood,
+    "full-load": full_load,
     "large-requests": large_requests,
     "huge-requests": huge_requests,
     "large-fleet": large_fleet,

@@ -83,10 +83,11 @@ class Search:
 
 def _lines_with(data: bytes, needle: bytes) -> Iterator[tuple[int, int]]:
     """Where each line that holds the needle starts and ends. Every line ends in a newline."""
-    end = 0
-    while (found := data.find(needle, end)) >= 0:
-        end = data.index(b"\n", found)
-        yield data.rfind(b"\n", 0, found) + 1, end
+    start = len(data)
+    # From the end, since `rfind` skips through long data faster than `find`.
+    while (found := data.rfind(needle, 0, start)) >= 0:
+        start = data.rfind(b"\n", 0, found) + 1
+        yield start, data.index(b"\n", found)
 
 
 def texts_in(value: object) -> Iterator[str]:

@@ -123,7 +123,7 @@ async def test_the_soak_counts_events_that_are_out_of_place_or_missing(tmp_path)
 
 
 def test_a_tiny_soak_loses_nothing_and_deletes_its_data(tmp_path):
-    checks = [f"--check={name}" for name in ("history", "stalled-viewer", "kills")]
+    checks = [f"--check={name}" for name in ("history", "stalled-viewer", "kills", "full-load")]
     ran = tool("soak", *checks, "--scale=0.001", "--disk", tmp_path)
     lines = ran.stdout.splitlines()
     exact = [line for line in lines if line.endswith("at most 0")]
@@ -131,3 +131,8 @@ def test_a_tiny_soak_loses_nothing_and_deletes_its_data(tmp_path):
     assert sum("ten times the history" in line for line in lines) == 3
     assert ran.returncode == any(line.startswith("FAIL") for line in lines)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_tiny_timing_of_the_client_has_every_row():
+    ran = tool("client", "--events=100", "--hooks=1")
+    assert (ran.returncode, ran.stdout.count(" µs |\n"), ran.stdout.count(" ms |\n")) == (0, 4, 5), ran.stderr
