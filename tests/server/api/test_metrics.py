@@ -24,8 +24,8 @@ def test_metrics_pass_promtool_and_are_all_documented(daemon):
     text = daemon.request("/metrics")[2]
     check = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
     assert check.returncode == 0, check.stderr
-    pages = "".join((ROOT / "docs" / name).read_text() for name in ("metrics.md", "policy.md"))
-    assert [f.name for f in families(daemon) if f.name.startswith("relay_") and f.name not in pages] == []
+    page = (ROOT / "docs/metrics.md").read_text()
+    assert [f.name for f in families(daemon) if f.name.startswith("relay_") and f.name not in page] == []
 
 
 def test_no_publisher_can_add_a_series(daemon):
