@@ -1,1 +1,1 @@
-"""Ordering through NATS JetStream. It needs the extra `cluster`."""
+"""Puts a cluster's commands in one order through NATS JetStream. Needs the `cluster` extra."""

@@ -25,7 +25,7 @@ from nats.js.errors import APIError, NotFoundError
 from relay.library_internals import is_nats_login_refusal
 
 CONNECT_SECONDS_MAX = 1
-# Short while looking for a leader, since a request made during an election is never answered.
+# A request made during a leader election is never answered, so requests that look for a leader give up early.
 PROBE_SECONDS_MAX = 1.0
 REQUEST_SECONDS_MAX = 4.0
 # A replica that its leader has not heard from for this long does not count towards a quorum.
@@ -35,7 +35,7 @@ MESSAGE_BYTES_MAX = 1 << 20
 _NOT_CLUSTERED = 10074
 _NEEDS_MAX_BYTES = 10113
 
-# It reports each failure with a traceback, and the outage is reported once anyway.
+# nats-py logs a traceback for each failure. The relay already reports each outage once.
 logging.getLogger("nats").setLevel(logging.CRITICAL)
 
 
@@ -53,7 +53,7 @@ class Target:
 
 
 class Extent(Struct):
-    """What the stream of commands holds. `id` tells it from an earlier one of the same name."""
+    """The range and size of the command stream. `id` changes if the stream is deleted and created again."""
 
     id: str
     first: int
@@ -77,7 +77,7 @@ def _as_outage() -> Iterator[None]:
     except (nats.errors.Error, OSError) as error:
         raise Outage(_explain(error)) from None
     finally:
-        # nats-py drops a cancellation that comes together with an answer, and the task would never end.
+        # nats-py swallows a cancellation that arrives together with a reply, so the task would never end.
         if task.cancelling() > cancellations:
             raise asyncio.CancelledError
 
@@ -115,7 +115,7 @@ class Link:
 
         failure: list[Exception] = []
         options: dict[str, Any] = {"tls": self._target.tls, "user_credentials": self._target.credentials}
-        # nats-py would send what the URL holds as it is spelled there.
+        # nats-py does not percent-decode the credentials in a URL, so decode them here.
         if (parts := urlsplit(url)).username and not self._target.credentials:
             name = unquote(parts.username)
             options |= (
@@ -143,7 +143,7 @@ class Link:
                 await self._client.close()
 
     async def ensure_streams(self, create: bool) -> Extent | None:
-        """None if the stream of commands is missing, and may not be created."""
+        """Return the command stream's extent, or None if that stream is missing and `create` is false."""
         commands = api.StreamConfig(
             name=self._commands,
             description=uuid.uuid4().hex,
@@ -178,7 +178,7 @@ class Link:
         )
 
     async def append(self, data: bytes) -> int:
-        """Returns the message's number, once a quorum has it."""
+        """Append to the command stream, and return the message's number once a quorum has stored it."""
         with _as_outage():
             return (await self._stream.publish(self._subject("commands"), data)).seq
 
@@ -201,12 +201,12 @@ class Link:
             await self._stream.purge_stream(self._state, subject=self._subject(f"state.{keys}"))
 
     async def say(self, topic: str, data: bytes) -> None:
-        """To whoever listens just now. It may be lost."""
+        """Broadcast to the nodes that are listening now. The message is not stored, and may be lost."""
         with _as_outage():
             await self._client.publish(self._subject(f"say.{topic}"), data)
 
     async def listen(self, topic: str, hear: Callable[[str, bytes], None]) -> None:
-        """`hear` gets the topic's last word, and the data."""
+        """Subscribe to broadcasts. `hear` is called with the subject's last word and the data."""
 
         async def deliver(message: Msg) -> None:
             hear(message.subject.rpartition(".")[2], message.data)
@@ -231,7 +231,7 @@ class Link:
             if error.err_code == _NOT_CLUSTERED and config.num_replicas != 1:
                 await self._create(replace(config, num_replicas=1))
             elif error.err_code == _NEEDS_MAX_BYTES and not config.max_bytes:
-                # Once it is full, it must refuse a snapshot, and not drop the tokens.
+                # When the state stream is full, it must refuse a new snapshot rather than drop the tokens.
                 await self._create(
                     replace(config, max_bytes=self._target.stream_bytes, discard=api.DiscardPolicy.NEW)
                 )

@@ -1,4 +1,4 @@
-"""The shared order: batches of commands go into the stream, and come out of it the same on every node."""
+"""The shared command log: nodes append batches of commands, and all read them back in the same order."""
 
 import asyncio
 import uuid
@@ -12,13 +12,14 @@ from relay.cluster.link import Extent, Link, Outage
 from relay.core.commands import Command, Publish
 from relay.journal.disk import JournalError
 
-# Raised whenever an older node would apply a command differently, so that it stops instead.
+# Raise this whenever an older node would apply a command differently. That node then stops instead.
 VERSION = 2
 ENVELOPE_BYTES = 4096
 FETCHES_AT_ONCE = 16
 HEARD_MAX = 64
 APPLIED_MAX = 1024
-# Nodes announce their own messages, so a later one may be heard a moment before an earlier one.
+# Each node announces its own messages, so announcements can arrive out of order. Wait this long for a missing
+# one before fetching it.
 OVERTAKEN_SECONDS = 0.02
 
 
@@ -27,7 +28,7 @@ class Trimmed(Outage):
 
 
 class Origin(Struct, frozen=True):
-    """A message of the stream. Its random id shows whether that number still holds the same message."""
+    """Identifies a stream message. The random `id` reveals when a number was reused for another message."""
 
     number: int = 0
     id: str = ""
@@ -42,7 +43,11 @@ class Origin(Struct, frozen=True):
 
 
 class Envelope(Struct, omit_defaults=True):
-    """`commands` is zstd over msgpack. If too large, it goes ahead in parts, which a last message names."""
+    """One stream message. `commands` is a batch, as msgpack compressed with zstd.
+
+    A batch too large for one message is sent as several with `part`, and then one whose `parts` lists their
+    numbers.
+    """
 
     version: int
     id: str
@@ -79,7 +84,10 @@ class Log:
         self._news = asyncio.Event()
 
     async def check(self, extent: Extent) -> None:
-        """JetStream acknowledges before it syncs, so after a power loss it may lack what this node has."""
+        """Raise if JetStream has lost a message that this node applied.
+
+        JetStream acknowledges before it syncs, so a power loss can cause that.
+        """
         number = self.applied.number
         if number > extent.last:
             raise mismatch(f"it has applied message {number}, and the stream ends at {extent.last}")
@@ -99,7 +107,7 @@ class Log:
             self._news.set()
 
     async def append(self, id: str, commands: list[Command]) -> None:
-        # Every byte is copied, hashed and stored by three servers, which costs far more than compressing it.
+        # Three servers copy, hash and store every byte, which costs far more than compressing it.
         data = self._compressor.compress(msgspec.msgpack.encode(commands))
         room = self._link.message_bytes_max - ENVELOPE_BYTES
         if len(data) <= room:
@@ -110,7 +118,7 @@ class Log:
         await self._send(Envelope(VERSION, id, parts=parts))
 
     async def next(self) -> tuple[Origin, list[Command]]:
-        """The message after `applied`, which then counts as applied."""
+        """Wait for the message after `applied`, advance `applied` to it, and return its commands."""
         number = self.applied.number + 1
         while number not in self._heard:
             if self._suspect is not None:
@@ -153,7 +161,7 @@ class Log:
         return number
 
     def _hear(self, number: int, envelope: Envelope) -> None:
-        """A shortcut only: what is not heard is fetched."""
+        """Cache an announced message. This only saves time: `next` fetches any that was missed."""
         if number <= self.applied.number:
             if self._recent_ids.get(number, envelope.id) != envelope.id:
                 self._suspect, self._heard = number, {}

@@ -1,6 +1,6 @@
-"""Which nodes are up, and so which one does what must happen once: the one that joined first.
+"""Tracks which nodes are up. The one that joined first is the leader, and does what must happen once.
 
-This is no consensus, and needs none. Whatever two leaders might both submit is applied once by the core.
+No consensus is needed: if two nodes both lead and submit the same command, the core applies it only once.
 """
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ SILENCE_SECONDS_MAX = 3.0
 class Beat(Struct, omit_defaults=True):
     joined_at: str
     node: str
-    # Now and then, the runs that are connected to it, so that no other node ends them as lost.
+    # Some beats list the runs connected to this node, so that no other node ends them as lost.
     runs: list[str] = []
 
 
@@ -27,6 +27,9 @@ class Roster:
         self._heard = {node: at for node, at in self._heard.items() if now - at < SILENCE_SECONDS_MAX}
 
     def leads(self, now: float) -> bool:
-        """A node must have listened for a while, and must hear its own beats come back."""
+        """Whether this node joined before every other node that is up.
+
+        It must first have listened for two beats, and it counts as up only while its own beats come back.
+        """
         up = [node for node, at in self._heard.items() if now - at < SILENCE_SECONDS_MAX]
         return now - self._since >= 2 * BEAT_SECONDS and min(up, default=None) == self._own

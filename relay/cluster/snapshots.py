@@ -1,4 +1,4 @@
-"""The newest checkpoint of any node, kept in JetStream for nodes that are behind the stream's retention."""
+"""Keeps the latest snapshot of state in JetStream, for nodes that need messages it no longer retains."""
 
 from typing import BinaryIO
 
@@ -22,7 +22,7 @@ async def find(link: Link) -> Manifest | None:
 
 
 async def save(link: Link, origin: Origin, head: int, checkpoint: BinaryIO) -> None:
-    """The old one goes only once the new one is whole."""
+    """Store a snapshot in parts. The previous snapshot is deleted only once the new one is complete."""
     old, id, parts = await find(link), new_id(), 0
     while part := checkpoint.read(link.message_bytes_max):
         await link.put(f"snapshot.{id}.{parts}", part)

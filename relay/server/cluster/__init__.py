@@ -1,1 +1,1 @@
-"""What makes this daemon one node among several."""
+"""Runs this daemon as one node of a cluster."""

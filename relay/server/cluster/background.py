@@ -1,4 +1,4 @@
-"""What a node does for its cluster beside applying commands: beats, tokens and snapshots."""
+"""A node's background work in a cluster: heartbeats, sharing tokens and saving snapshots."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ from relay.server.state.queries import Queries
 from relay.server.state.store import Store
 
 TOKEN_SECONDS = 0.3
-# Entries are shared under one key for each format, so that a node never gets one that it would misread.
+# Each token format is shared under its own key, so that an older node never gets an entry it would misread.
 TOKEN_KEYS = {1: "tokens", 2: "tokens-2"}
 SNAPSHOT_CHECK_SECONDS = 1.0
 RUNS_SECONDS_MAX = 30
@@ -52,7 +52,10 @@ class Background:
                 group.create_task(task)
 
     async def share_tokens(self) -> None:
-        """Merge both ways. Two nodes may overwrite each other, but each then puts back what is missing."""
+        """Merge this node's tokens with the cluster's, in both directions.
+
+        Two nodes may overwrite each other's update, but each restores its missing entries on the next round.
+        """
         for format, key in TOKEN_KEYS.items():
             await self._share_tokens_of(format, key)
 
@@ -95,7 +98,7 @@ class Background:
         self._hub.presence.left_at |= dict.fromkeys(beat.runs, time.monotonic())
 
     async def _keep_snapshot(self) -> None:
-        """A new one for every quarter of the stream, so that the newest is always within its retention."""
+        """As leader, save a snapshot for every quarter of the stream, so the latest is within retention."""
         saved_at_bytes = None
         while True:
             await asyncio.sleep(SNAPSHOT_CHECK_SECONDS)
@@ -114,7 +117,7 @@ class Background:
         origin, head = self._shared.applied, Queries(self._hub).applied
         await self._hub.index_through(head)
         bookmark, file = await self._store.offload("upkeep", self._store.write_snapshot)
-        # Messages that made no record leave no trace in the bookmark.
+        # The bookmark does not advance for messages that made no record, so `origin` may be further on.
         reached = origin if bookmark.head == head else Origin.parse(bookmark.origin)
         with file:
             await snapshots.save(self._link, reached, bookmark.head, file)

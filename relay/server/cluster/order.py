@@ -1,4 +1,4 @@
-"""The order of a cluster: the hub applies a command once JetStream has given it its place."""
+"""Orders commands in a cluster: the hub applies each one when it comes back from JetStream."""
 
 import asyncio
 import itertools
@@ -26,7 +26,7 @@ from relay.server.state.queries import Queries
 from relay.server.state.store import DISK_ERRORS, Reload, Store
 from relay.wire import Close, Message
 
-# What a command adds to its lines in a message.
+# Roughly what a command takes in a message, not counting its lines.
 COMMAND_BYTES = 200
 WATCH_SECONDS = 0.5
 REJOIN_SECONDS = 0.2
@@ -46,7 +46,7 @@ def _first(error: BaseException) -> BaseException:
 
 
 class ClusterOrder:
-    """See `Order` for what each public member means."""
+    """Implements `Order`, which documents the public members."""
 
     shared = True
 
@@ -69,7 +69,7 @@ class ClusterOrder:
         self._sent_id = ""
         self._sent: Batch = []
         self._progress = asyncio.Event()
-        # Where the next lines of each stream that is connected here must land.
+        # For each stream connected to this node, the place at which its next lines must be applied.
         self._places: dict[tuple[str, str], Place] = {}
 
     @property
@@ -78,7 +78,7 @@ class ClusterOrder:
 
     @property
     def origin(self) -> str:
-        # Messages are applied whole, so a commit always ends where one does.
+        # Messages are applied whole, so a commit never ends in the middle of one.
         return str(self._origin)
 
     def submit(self, command: Command, reply: Reply) -> None:
@@ -109,7 +109,7 @@ class ClusterOrder:
         return False
 
     def fit_frame(self, bytes_max: int) -> int:
-        """A frame's parts must all still be in the stream when its last one is read."""
+        """Limit frames to a quarter of the stream, so no part is trimmed before the last one is read."""
         return min(int(bytes_max), self._stream_bytes // 4) if self._stream_bytes > 0 else int(bytes_max)
 
     def drop_waiting(self) -> list[Reply]:
@@ -140,7 +140,7 @@ class ClusterOrder:
         damage_found = store.reader.damage_found
         machine = await recover()
         if store.reader.damage_found > damage_found:
-            # Or the next start would take that state from the index, and never meet the damage.
+            # Otherwise the next start would load the incomplete state from the index, and miss the damage.
             await store.offload("commit", store.drop_index)
             raise JournalError(
                 "this node's state rests on damaged records, so it would part from the others: move its "
@@ -150,7 +150,7 @@ class ClusterOrder:
         return machine
 
     async def _follow(self) -> None:
-        """Each outage starts over, with the next NATS server."""
+        """Stay in the cluster: after each outage, join again through the next NATS server."""
         for url in itertools.cycle(self._target.urls):
             await self._hub.writable.wait()
             link, fatal = Link(self._target), None
@@ -169,7 +169,7 @@ class ClusterOrder:
             if fatal:
                 raise fatal
             if self._hub.stopping:
-                return  # An outage in the same instant hides the cancellation.
+                return  # An outage raised at the same moment can swallow this task's cancellation.
             await asyncio.sleep(REJOIN_SECONDS)
 
     async def _take_part(self, link: Link) -> None:
@@ -182,7 +182,7 @@ class ClusterOrder:
             group.create_task(self._receive(shared))
             group.create_task(self._watch(link, shared, extent.id))
             self._hub.trouble = "catching up with the cluster"
-            # Its own message coming back shows both that there is a quorum and that nothing is missing.
+            # When this empty batch comes back, there is a quorum and every earlier message has been applied.
             await self._exchange(shared, [])
             await self._hub.durable()
             if not self._hub.can_apply(generation):
@@ -195,7 +195,7 @@ class ClusterOrder:
             await self._send(shared)
 
     async def _admit(self, link: Link, shared: Log) -> Extent:
-        """Make sure that this journal is a prefix of the cluster's, and that the rest can be had."""
+        """Check that this journal is a prefix of the cluster's. Load a snapshot if the rest was trimmed."""
         journal = self._store.journal
         if journal.tip.head and not journal.tip.origin:
             raise JournalError("this data directory was written outside a cluster: pass an empty --data-dir")
@@ -209,7 +209,7 @@ class ClusterOrder:
         await shared.check(extent)
         self._stream_bytes = extent.bytes_max
         behind = shared.applied.number + 1 < extent.first
-        # The next message may be there, and the parts that it names gone.
+        # A gap is possible without being behind: the next message may be there while its parts are trimmed.
         met_gap, self._met_gap = self._met_gap, False
         if behind or met_gap:
             manifest = await snapshots.find(link)
@@ -223,7 +223,7 @@ class ClusterOrder:
         cause = "behind the stream's retention: going on from a snapshot"
         await self._hub.durable()
         if manifest.head <= self._hub.head:
-            self._origin = manifest.origin  # The messages that are gone made no record.
+            self._origin = manifest.origin  # The trimmed messages made no records, so just skip them.
         else:
             await snapshots.load(link, manifest, file := self._store.unnamed_file())
             self._snapshot = file
@@ -231,7 +231,7 @@ class ClusterOrder:
         raise Outage(cause)
 
     async def _watch(self, link: Link, shared: Log, id: str) -> None:
-        """Notices a lost quorum, and messages that nobody announced, also while this node sends nothing."""
+        """Poll the stream, so that even an idle node notices a lost quorum or an unannounced message."""
         generation = self._hub.generation
         while self._hub.can_apply(generation):
             extent = await link.extent()
@@ -242,7 +242,7 @@ class ClusterOrder:
         raise Outage(self._hub.trouble)
 
     async def _send(self, shared: Log) -> None:
-        """One batch at a time: the next gathers while this one is on its way."""
+        """Send one batch at a time. New commands gather while the previous batch is in flight."""
         while True:
             await self._to_send.wait()
             self._to_send.clear()
@@ -288,13 +288,14 @@ class ClusterOrder:
                 }
             self._places[key] = self._queries.place(*key)
         elif self._places.pop(key, None) and not self._is_opening(key):
-            # Only a command with `only_after` is known to come from a peer that was still there.
+            # Only an open with `only_after` proved that its peer was alive. Any other may be stale, so this
+            # node's publisher is told to try again.
             code = Close.TRY_LATER if command.only_after is None else Close.REPLACED
             for publisher in self._hub.presence.publishers(*key):
                 publisher.close(code, "another connection took over this stream")
 
     def _is_opening(self, key: tuple[str, str]) -> bool:
-        """Whether the connection here is a still newer one, whose own turn in the order is yet to come."""
+        """Whether this node has an `Open` for the stream that is still waiting to be applied."""
         return any(
             isinstance(c, commands.Open) and (c.run, c.stream) == key for c, _ in self._sent + self._outbox
         )

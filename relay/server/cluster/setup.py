@@ -41,7 +41,7 @@ def _check_url(url: str) -> str:
             return url
     except ValueError:
         pass
-    # The URL is not repeated: it may hold a password.
+    # Do not quote the URL in the error: it may hold a password.
     raise SettingsError(
         "--nats takes comma-separated URLs such as nats://127.0.0.1:4222: "
         "percent-encode a password, as in %2F for /"
