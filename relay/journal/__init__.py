@@ -1,1 +1,1 @@
-"""The record of everything, on disk, and the index that trails it."""
+"""The journal, which holds every record on disk, and the SQLite index that is derived from it."""

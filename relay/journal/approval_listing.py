@@ -1,4 +1,4 @@
-"""Statements over the closed approvals in the index, which spare the daemon decoding each of them."""
+"""SQL that lists and counts closed approvals in the index, so that the daemon need not decode them all."""
 
 import re
 
@@ -10,7 +10,8 @@ from relay.journal.listing import Statement, globs
 
 _CLOSED = "+state IN ('settled', 'abandoned')"
 _HOW = "json_extract(body, '$.decision.how')"
-# Looking for bytes is several times faster than parsing, and may only let too many rows through.
+# Rough filters by outcome. A substring search is several times faster than parsing the JSON. It may pass rows
+# that do not match, but never drops one that does.
 _MAY_HAVE: dict[Outcome, str] = {
     "allowed": "1",
     "denied": """(instr(body, '"allow":false') OR instr(body, '"allowed":false'))""",
@@ -18,20 +19,21 @@ _MAY_HAVE: dict[Outcome, str] = {
     "grant": "granted",
     "unanswered": f"coalesce({_HOW}, 'expired') = 'expired'",
 }
-# A call that is set aside has its text in the journal. The goal and the labels are the run's.
+# Whether an approval may contain a search term. A large call always passes, since its text is only in the
+# journal. The run's row is searched too, for the goal and the labels.
 _MAY_HOLD = """(body LIKE ? OR instr(body, '"stored":')
     OR EXISTS (SELECT 1 FROM runs WHERE id = run AND runs.body LIKE ?))"""
 _OWNED = """EXISTS (SELECT 1 FROM runs, json_each(?) AS pattern
     WHERE runs.id = approvals.run AND runs.number <= approvals.number
         AND json_extract(runs.body, '$.owner') GLOB pattern.value)"""
-# Numbers rise with time, but for imports, so this ends a scan at the start of a period.
+# Approval numbers rise with time, except for imports, so a scan can stop at the last one before the period.
 _AFTER_LAST_BEFORE = """number > coalesce((SELECT number FROM approvals
     WHERE json_extract(body, '$.at') < ? AND json_extract(body, '$.history') IS NULL
     ORDER BY number DESC LIMIT 1), 0)"""
 
 
 def page(query: ApprovalQuery, before: int, limit: int, owners: Owners) -> Statement:
-    """Newest first."""
+    """Select one page of closed approvals, newest first."""
     conditions: list[Statement] = [("number < ?", [before]), (_CLOSED, [])]
     if query.run is not None:
         conditions.append(("run = ?", [query.run]))
@@ -46,7 +48,7 @@ def page(query: ApprovalQuery, before: int, limit: int, owners: Owners) -> State
     if query.outcome:
         conditions.append((_MAY_HAVE[query.outcome], []))
     for term in query.terms:
-        # JSON leaves ASCII letters and digits as they are, and LIKE ignores their case.
+        # JSON does not escape ASCII letters and digits, and LIKE ignores their case.
         if clue := max(re.findall("[a-z0-9]+", term), key=len, default=""):
             conditions.append((_MAY_HOLD, [f"%{clue}%"] * 2))
     where, values = _all_of(conditions, owners)
@@ -54,7 +56,7 @@ def page(query: ApprovalQuery, before: int, limit: int, owners: Owners) -> State
 
 
 def rule_tally(since: str, held: list[int], owners: Owners) -> Statement:
-    """Each rule's name and verdict with their count, less the approvals that are `held` in memory."""
+    """Count decisions by rule name and verdict, skipping the approvals that are `held` in memory."""
     conditions: list[Statement] = [
         (_AFTER_LAST_BEFORE, [since]),
         (f"{_CLOSED} AND {_HOW} = 'rule' AND json_extract(body, '$.at') >= ?", [since]),

@@ -1,4 +1,4 @@
-"""Reads large calls back: from their records, or from the files that keep them once retention takes those."""
+"""Reads large calls back from their records, or from `call-*` files once retention removes the records."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,8 @@ from relay.journal.disk import Directory
 from relay.journal.format import Chunk
 from relay.journal.reader import Reader
 
-# How far before its request an older relay's details are looked for.
+# A format 1 row does not say which record holds a call's details. Search this many records before the
+# request.
 DETAILS_SEARCH_RECORDS = 200
 
 FILE_NAME = re.compile(r"call-(\d{20})\.zst")
@@ -27,14 +28,14 @@ def _name(seq: int) -> str:
 
 
 class Calls:
-    """For any thread."""
+    """Reads and keeps the content of large calls. Safe to use from any thread."""
 
     def __init__(self, directory: Directory, reader: Reader) -> None:
         self._directory = directory
         self._reader = reader
 
     def read(self, wanted: Iterable[Asked]) -> Iterator[Asked | None]:
-        """Each call whole, or None where that can no longer be had. It is fastest oldest first."""
+        """Yield each call with its content, or None if that is lost. Fastest when given oldest first."""
         chunk = Chunk(1, 0, b"")
         for call in wanted:
             if not call.stored:
@@ -53,7 +54,7 @@ class Calls:
             yield whole or calls.restore(call, read_file(self._directory, seq))
 
     def read_unkept(self, wanted: list[Asked]) -> Iterator[tuple[int, Asked]]:
-        """Those that have no file yet, by their records' seq."""
+        """Yield the seq and content of each large call that has no `call-*` file yet."""
         kept = self._kept()
         missing = [call for call in wanted if call.stored and call.stored.seq not in kept]
         for call, whole in zip(missing, self.read(missing), strict=True):
@@ -69,13 +70,16 @@ class Calls:
                 self._directory.remove(_name(seq))
 
     def set_aside(self, entity: Entity) -> Entity:
-        """For a row that holds a large call whole, as those of format 1 and of a cluster's snapshot do."""
+        """Replace an entity's inline large call with a reference to the record or file that holds it.
+
+        Rows from format 1 and from a cluster's snapshot hold large calls inline.
+        """
         if (
             isinstance(entity, Stream)
             and entity.details
             and calls.set_aside(entity.details, 0) is not entity.details
         ):
-            entity.details = None  # The request that these were for has its own words.
+            entity.details = None  # The request that follows falls back to its own text.
         elif (
             isinstance(entity, Approval)
             and (kept := calls.set_aside(entity.call, entity.number)) is not entity.call
@@ -88,7 +92,10 @@ class Calls:
         return entity
 
     def _find(self, call: Asked, approval: Approval) -> int:
-        """The record that has its content, or 0. Details come before a request, and a grant's call after."""
+        """Return the seq of the record that holds the call's content, or 0.
+
+        That may be the request itself, a later record (for a grant), or an earlier one (for details).
+        """
         number, last = approval.number, approval.last_seq
         for first, end in (
             (number, number),

@@ -1,6 +1,7 @@
-"""The state as of one commit.
+"""Writes and reads checkpoints: all entities as of one commit.
 
-The journal's own outlives the segments before it. The index's spare only shortens a rebuild.
+The journal's checkpoint keeps state whose segments retention has removed. The spare beside the index only
+makes a rebuild faster.
 """
 
 import io
@@ -24,7 +25,7 @@ MISFIT_NAME = f"misfit-{NAME}"
 CHARS_AT_ONCE = 1 << 20
 
 
-# One field of a line is set: the format with the bookmark, an entity under its table's name, or the end.
+# Each line sets one of: the format and bookmark, an entity under its table's name, or the end mark.
 _Line: Any = msgspec.defstruct(
     "_Line",
     [
@@ -63,7 +64,7 @@ def write(directory: Directory, index: Index, stopping: Event, name: str = NAME)
 
 
 def check(directory: Directory, name: str = NAME) -> Bookmark | None:
-    """Read the checkpoint through, and say which commit it reflects. None if there is none."""
+    """Validate the whole checkpoint and return its bookmark, or None if there is no such file."""
     if name not in directory.names():
         return None
     with directory.read(name) as file:

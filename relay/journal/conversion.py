@@ -1,4 +1,4 @@
-"""Turns an index of version 1, which held large calls whole, into one that refers to the journal for them."""
+"""Converts a version 1 index, which held large calls inline, to one that refers to their records."""
 
 import logging
 import sqlite3
@@ -15,7 +15,10 @@ log = logging.getLogger(__name__)
 
 
 def convert(path: Path, calls: Calls, can_rebuild: bool) -> None:
-    """A rebuild takes longer, and forgets what damaged records did. So it is only the second choice."""
+    """Convert the index, or delete it if that fails, so that it is rebuilt.
+
+    A rebuild is the fallback because it takes longer and loses the effects of damaged records.
+    """
     new_path = path.with_name(path.name + UNFINISHED)
     Index.delete(new_path)
     try:
@@ -32,6 +35,6 @@ def convert(path: Path, calls: Calls, can_rebuild: bool) -> None:
         log.warning("rebuilding %s, which could not be converted: %s", path.name, error)
         Index.delete(path)
     else:
-        # Closing the old one removed its log, which would otherwise be taken for the new one's.
+        # Closing the old index removed its WAL file, which SQLite would otherwise apply to the new index.
         new_path.rename(path)
     sync_directory(path.parent)

@@ -1,4 +1,4 @@
-"""Every way in which the journal touches the file system, so that tests can swap in a failing disk."""
+"""All of the journal's file system access, in one place so that tests can swap in a failing disk."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-# Journals hold whatever agents read: nothing here is for other users.
+# A journal holds whatever agents read, so other users get no access.
 FILE_MODE = 0o640
 DIRECTORY_MODE = 0o750
 UNFINISHED = ".tmp"
@@ -68,7 +68,7 @@ class Directory:
         sync_directory(self.path)
 
     def put(self, name: str, pieces: Iterable[bytes]) -> None:
-        """Write a file that is there whole, or not at all, after a crash."""
+        """Write a file atomically: after a crash it is either complete or unchanged."""
         unfinished = name + UNFINISHED
         try:
             with closing(self.append(unfinished)) as file:
@@ -100,9 +100,9 @@ def make_directory(path: Path) -> None:
 
 
 def lock(data_dir: Path) -> File:
-    """Take the data directory until the result is closed or the process ends."""
+    """Lock the data directory until the returned file is closed or the process ends."""
     make_directory(data_dir / "journal")
-    # The lock is on the journal's directory itself, since a lock file could be deleted under a live daemon.
+    # Lock the journal's directory itself, since a lock file could be deleted while the daemon runs.
     descriptor = os.open(data_dir / "journal", os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -115,7 +115,7 @@ def lock(data_dir: Path) -> File:
 
 
 def act_as_owner(path: Path) -> None:
-    """Under sudo, become the owner of `path`, so that the service can use the files that follow."""
+    """Under sudo, switch to the owner of `path`, so that the service can use any files created next."""
     owner = path.stat()
     if os.geteuid() == 0 and owner.st_uid != 0:
         os.setgroups([])

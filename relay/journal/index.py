@@ -1,4 +1,4 @@
-"""Runs, streams and approvals in SQLite, as of one commit. It trails the journal and is rebuilt from it."""
+"""The SQLite index: runs, streams and approvals as of one commit. It can be rebuilt from the journal."""
 
 import os
 import sqlite3
@@ -21,13 +21,13 @@ from relay.journal.tables import TABLES, Rows
 from relay.wire import RuleRecord
 
 NAME = "index.sqlite"
-# Version 1 held large calls whole, and is converted. Any other is dropped and rebuilt.
+# A version 1 index is converted (see `conversion`). Any other version is dropped and rebuilt.
 VERSION = 2
 LOG_BYTES_MAX = 4 << 20
 PAGE_BYTES = 4096
 SPAN_ROWS_MAX = 64
 ROWS_IN_A_STATEMENT = 500
-# Spans under names that no run can have: records that could not be read, and those not yet looked at.
+# Reserved run ids in the `spans` table: for records that could not be read, and for those not yet scanned.
 UNREADABLE, _UNMAPPED = "", "?"
 
 _SCHEMA = f"""
@@ -49,7 +49,7 @@ Row = TypeVar("Row")
 
 
 def _decode(body: bytes | str, shape: type[Row]) -> Row:
-    """SQLite has no checksums, so this is where a damaged row shows."""
+    """Decode a row. SQLite has no checksums, so this is where damage is detected."""
     try:
         return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, ValueError, TypeError) as error:
@@ -62,18 +62,22 @@ class Bookmark(Struct, frozen=True):
     head: int = 0
     chain: str = ""
     horizon: int = 1
-    # The first seq of the segment that was newest.
+    # The first seq of the segment that was newest at that commit.
     segment: int = 1
     origin: str = ""
 
 
 class Index:
-    """Lookups belong to whoever applies commands, and writing to one thread at a time. Listing is for any."""
+    """The index, with one SQLite connection for each kind of use.
+
+    Only the thread that applies commands may look entities up. One thread at a time may write. Any thread may
+    list.
+    """
 
     def __init__(self, path: Path, log_bytes: int = LOG_BYTES_MAX) -> None:
         self.path = path
         self._log_bytes = log_bytes
-        # What runs are priced by as they end, and whether all that ended before were too.
+        # The prices applied to runs as they end, and whether all earlier ended runs use these prices too.
         self.prices: Sequence[Price] = ()
         self.repriced = False
         os.close(os.open(path, os.O_CREAT | os.O_RDONLY, FILE_MODE))
@@ -81,7 +85,7 @@ class Index:
         try:
             version = self._writer.execute("PRAGMA user_version").fetchone()[0]
             if not version:
-                # So that the file shrinks with what retention forgets.
+                # Let the file shrink when retention deletes rows.
                 self._writer.execute("PRAGMA auto_vacuum = FULL")
             self._writer.execute("PRAGMA journal_mode = WAL")
             if not version:
@@ -89,14 +93,15 @@ class Index:
             elif version != VERSION:
                 raise sqlite3.DatabaseError(f"it has version {version}, not {VERSION}")
             self.bookmark = read_bookmark(self._writer)
-            # Records up to this seq may be in no span yet: a checkpoint has runs, but not where they lie.
+            # Records up to this seq may have no spans yet: a checkpoint does not say where a run's records
+            # are.
             self.unmapped = read_unmapped(self._writer)
         except sqlite3.Error:
             self._writer.close()
             raise
         self._lookups, self._listings = self._connect(), self._connect()
         self._listing = threading.Lock()
-        # Take the descriptors now, while there are some to be had.
+        # Make SQLite open its files now, in case the process later runs out of descriptors.
         read_bookmark(self._lookups)
         read_bookmark(self._listings)
 
@@ -140,7 +145,7 @@ class Index:
         return _decode(self._list(*statement), list[shape])  # type: ignore[valid-type]
 
     def runs_ended_since(self, instant: str, limit: int) -> list[Run]:
-        """Newest first, without imports."""
+        """Return the runs that ended at or after `instant`, newest first, leaving out imports."""
         query = """SELECT body FROM listing CROSS JOIN runs USING (id, number)
             WHERE active_at >= :since AND ended
                 AND json_extract(body, '$.ended_at') >= :since AND json_extract(body, '$.live')
@@ -148,7 +153,7 @@ class Index:
         return _decode(self._list(query, {"since": instant, "limit": limit}), list[Run])
 
     def spans(self, run: str, seq: int, backwards: bool = False) -> list[int]:
-        """Some of the run's spans next to `seq`, oldest first: after it, or with `backwards` up to it."""
+        """Return a batch of the run's spans after `seq`, or with `backwards` up to it, oldest first."""
         query = "SELECT body FROM spans WHERE run = :run AND last > :seq ORDER BY last LIMIT :limit"
         if backwards:
             query = f"""SELECT * FROM ({query.replace(":limit", "1")}) UNION ALL SELECT * FROM (
@@ -157,11 +162,11 @@ class Index:
         return [seq for row in sorted(_decode(rows, list[list[int]])) for seq in row]
 
     def note_hole(self, first: int, last: int) -> None:
-        """Records that a rebuild could not read may be any run's."""
+        """Note records that a rebuild could not read. They might belong to any run."""
         self._insert_spans({UNREADABLE: [first, last]})
 
     def write_map(self, spans: dict[str, list[int]], unmapped: int) -> None:
-        """Add the spans of old records, and the seq up to which older ones still have none."""
+        """Add spans for old records. Records up to the seq `unmapped` still have none."""
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
             self._writer.execute("DELETE FROM spans WHERE run = ?", (_UNMAPPED,))
@@ -183,7 +188,7 @@ class Index:
         self.bookmark = bookmark
 
     def reprice(self, prices: Sequence[Price], after: int) -> int | None:
-        """One step of bringing ended runs to these prices. Returns the next step's `after`, if any."""
+        """Reprice one batch of ended runs. Returns `after` for the next batch, or None when done."""
         self.prices, self.repriced = prices, False
         runs = self.select(listing.priced_otherwise(prices, after, ROWS_IN_A_STATEMENT), Run)
         if not runs:
@@ -200,9 +205,10 @@ class Index:
         self._writer.execute("DETACH other")
 
     def scrub(self) -> None:
-        """Write it anew. Its log, and the gaps in its pages, hold copies of rows that were deleted.
+        """Rewrite the database, so that neither its WAL nor its pages keep copies of deleted rows.
 
-        SQLite's `secure_delete` misses those that are left behind where a row moved to another page.
+        SQLite's `secure_delete` is not enough: it misses the copy left behind when a row moves to another
+        page.
         """
         self._writer.execute("PRAGMA temp_store = FILE")
         try:
@@ -218,13 +224,13 @@ class Index:
 
     @contextmanager
     def dump(self) -> Iterator[tuple[Bookmark, Iterator[tuple[str, str]]]]:
-        """The bookmark, and each row's table and JSON, all as of one moment."""
+        """Yield the bookmark and every row's table name and JSON, all from one read transaction."""
         with closing(self._connect()) as connection:
             connection.execute("BEGIN")
             yield read_bookmark(connection), _sound_rows(connection)
 
-    # sqlite3 gives up the interpreter lock for every row, and a busy event loop is slow to hand it back.
-    # So rows cross in bulk: many to a statement on the way in, and joined into one value on the way out.
+    # sqlite3 releases the GIL for every row, and a busy event loop is slow to give it back. So rows move in
+    # bulk: many to a statement when writing, and joined into one value when reading.
 
     def _insert(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
         for start in range(0, len(rows), ROWS_IN_A_STATEMENT):
@@ -249,12 +255,12 @@ class Index:
         return f"[{bodies or ''}]"
 
     def _connect(self) -> sqlite3.Connection:
-        # Statements differ in their number of rows, and large ones would fill a large cache.
+        # Inserts differ in their number of rows, so a large cache would fill up with large statements.
         connection = sqlite3.connect(
             self.path, isolation_level=None, check_same_thread=False, cached_statements=16
         )
         connection.text_factory = lambda data: data.decode(errors="surrogateescape")
-        # A power loss may undo the newest writes, which the journal then supplies again.
+        # A power loss may undo the latest writes. Recovery redoes them from the journal.
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA temp_store = MEMORY")
         connection.execute(f"PRAGMA journal_size_limit = {self._log_bytes}")
@@ -280,7 +286,7 @@ def _sound_rows(connection: sqlite3.Connection) -> Iterator[tuple[str, str]]:
 
 
 def read_entities(connection: sqlite3.Connection) -> Iterator[Entity]:
-    """One at a time, however large they are. An index of an earlier version lacks some tables."""
+    """Yield every entity, one at a time to bound memory. An older index may lack some tables."""
     present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
     for table in (table for table in TABLES if table.name in present):
         for (body,) in connection.execute(f"SELECT body FROM {table.name}"):
@@ -288,7 +294,7 @@ def read_entities(connection: sqlite3.Connection) -> Iterator[Entity]:
 
 
 def read_stored_calls(connection: sqlite3.Connection, before: int) -> list[Asked]:
-    """The calls in records before that seq that are still needed once those are gone, oldest first."""
+    """Return the large calls that would outlive the records before seq `before`, oldest first."""
     query = " UNION ALL ".join(
         f"""SELECT json_extract(body, '$.{table.call}') FROM {table.name}
             WHERE json_extract(body, '$.{table.call}.stored[0]') < :first AND NOT ({table.forgotten})"""
@@ -310,13 +316,16 @@ def read_unmapped(connection: sqlite3.Connection) -> int:
 
 
 def peek(path: Path, untouched: bool = False) -> AbstractContextManager[sqlite3.Connection]:
-    """`untouched` writes nothing, and so works on a full disk, but what it reads may be out of date."""
+    """Open an index for a quick read.
+
+    With `untouched`, nothing is written, so it works on a full disk, but the data may be out of date.
+    """
     uri = f"{path.absolute().as_uri()}?{'immutable=1' if untouched else 'mode=rw'}"
     return closing(sqlite3.connect(uri, uri=True))
 
 
 def peek_bookmark(path: Path, untouched: bool = False) -> Bookmark:
-    """What the index says was durable, if it can say."""
+    """Return the index's bookmark, or an empty one if the index cannot be read."""
     with suppress(sqlite3.Error), peek(path, untouched) as connection:
         return read_bookmark(connection)
     return Bookmark()

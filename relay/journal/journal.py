@@ -18,16 +18,16 @@ from relay.units import to_seconds
 
 PROBE_BYTES_MIN = 4 << 10
 PROBE_BYTES_MAX = 1 << 20
-# No line holds a zero byte. One may be an edit, and a run of them is a block that never reached the disk.
+# No line holds a zero byte. A single zero may be an edit; two mean a block that never reached the disk.
 UNWRITTEN = bytes(2)
-# No record ends like this: an event's own brace is followed by the record's.
+# Matches only a checksum line: a record would end in two braces, its event's and its own.
 _CHECKSUM_END = re.compile(rb'"sha256":"[0-9a-f]{64}"}\Z')
 
 log = logging.getLogger(__name__)
 
 
 class Tip(Struct, frozen=True):
-    """The end of what is durable. It is replaced whole, so readers on other threads see one moment."""
+    """The end of the durable journal. Immutable, so that other threads always read consistent values."""
 
     segment: Segment
     size: int
@@ -40,7 +40,7 @@ class Journal:
     def __init__(
         self, directory: Directory, segment_bytes: int, segment_seconds: float, indexed_chain: str = ""
     ) -> None:
-        """Finds the end of the journal, as it is. `repair` must succeed before the first `append`."""
+        """Find the end of the journal, without fixing it. `repair` must succeed before any `append`."""
         replacing.finish(directory)
         self.directory = directory
         self.segment_bytes = segment_bytes
@@ -66,7 +66,7 @@ class Journal:
         self._file = self._file or self.directory.append(self.tip.segment.name)
         self._file.truncate(self.tip.size)
         if self._probe_bytes:
-            # Zeros, so that a crash just now leaves an ordinary torn tail.
+            # Probe with zeros, so that a crash at this point looks like an ordinary torn write.
             try:
                 self._file.write(bytes(self._probe_bytes))
                 self._file.sync()
@@ -85,7 +85,8 @@ class Journal:
             self._file.write(body + checksum)
             self._file.sync()
         except OSError:
-            # After a failed sync the kernel may count these pages as clean: a second sync proves nothing.
+            # After a failed sync the kernel may mark the pages clean, so syncing again proves nothing.
+            # `repair` tests the disk with a new write instead.
             self._probe_bytes = min(max(len(body) + len(checksum), PROBE_BYTES_MIN), PROBE_BYTES_MAX)
             with suppress(OSError):
                 self._file.truncate(tip.size)
@@ -96,7 +97,7 @@ class Journal:
         return Chunk(tip.head + 1, self.tip.head, body)
 
     def rotation_due(self, now: float) -> bool:
-        # A segment that was started while the clock was ahead must not wait for that date.
+        # If the clock was ahead when this segment began, count its age from now.
         tip, self._started = self.tip, min(self._started, now)
         full = tip.size >= self.segment_bytes or now - self._started >= self.segment_seconds
         return full and tip.head >= tip.segment.first
@@ -105,26 +106,27 @@ class Journal:
         try:
             self._start_segment(now)
         except OSError as error:
-            # Short of descriptors, a long segment beats none. But a new one that has its name must be used.
+            # When out of file descriptors, keep appending to the current segment. That is not safe once the
+            # new segment's file may exist.
             if error.errno not in (errno.EMFILE, errno.ENFILE) or self._needs_segment:
                 self._needs_segment = True
                 raise
 
     def disown(self) -> None:
-        """Take a new id at once, which the next `repair` makes durable."""
+        """Give the journal a new id now. The next `repair` makes it durable."""
         self.id, self._needs_segment = uuid.uuid4().hex, True
 
     def renew(self, now: str, id: str = "") -> None:
-        """Go on under a new id, which tells viewers that their cursors no longer hold."""
+        """Start a segment under a new journal id, which tells viewers that their cursors are invalid."""
         self.id = id or uuid.uuid4().hex
         self._start_segment(now)
 
     def resume(self, now: str, head: int, chain: str, origin: str) -> None:
-        """Go on after another node's commit, without the records in between."""
+        """Continue after a commit from another node's snapshot, skipping the records in between."""
         self._start_segment(now, Tip(self.tip.segment, self.tip.size, head, chain, origin))
 
     def compress(self, segment: Segment) -> None:
-        """Safe beside `append`, for a segment that is not the newest."""
+        """Compress a segment other than the newest. Safe to run while another thread appends."""
         packed = Segment(segment.first, compressed=True)
         self.directory.put(packed.name, segments.compress(self.directory, segment))
         with self._listing:
@@ -133,11 +135,11 @@ class Journal:
         self.directory.sync_names()
 
     def remove_before(self, first: int) -> None:
-        """Remove the segments that hold nothing from `first` on. Safe beside `append`."""
+        """Remove the segments that end before seq `first`. Safe to run while another thread appends."""
         with self._listing:
             while len(self.segments) > 1 and self.segments[1].first <= first:
                 self.segments = self.segments[1:]
-        # Oldest first, those that an error left behind included, so that a crash never leaves a hole.
+        # Delete oldest first, so that a crash never leaves a hole. Include files that an earlier error left.
         for segment in segments.list_segments(self.directory):
             if segment.first < self.segments[0].first:
                 self.directory.remove(Segment(segment.first).name)
@@ -145,7 +147,7 @@ class Journal:
                 self.directory.sync_names()
 
     def remove_leftovers(self, first: int) -> None:
-        """Remove the unfinished commits that were set aside before that seq."""
+        """Remove the `torn-*` files from before seq `first`."""
         for name in self.directory.names():
             if (torn := re.fullmatch(r"torn-after-(\d+)-\w+", name)) and int(torn[1]) + 1 < first:
                 self.directory.remove(name)
@@ -172,11 +174,11 @@ class Journal:
     def _start_segment(self, now: str, resumed_from: Tip | None = None) -> None:
         tip = resumed_from or self.tip
         segment = Segment(tip.head + 1)
-        # A segment without records is replaced, and the chain goes on from where that one took it up.
+        # An empty segment is replaced, so its header must not be part of the chain.
         previous = self._chain_before(tip) if segment == tip.segment else tip.chain
         header = Header(self.id, format.FORMAT, segment.first, now, resumed=resumed_from is not None)
         start, chain = format.seal_header(header, previous, tip.origin)
-        # Holding a descriptor shows that there is one to spare, before anything is changed.
+        # Check that a file descriptor is available before changing anything.
         self.directory.append(segment.name + UNFINISHED).close()
         self._needs_segment = True
         self.directory.put(segment.name, [start])
@@ -219,7 +221,7 @@ class Journal:
         return uuid.uuid4().hex
 
     def _format_is_damaged(self, segment: Segment, header: Header) -> bool:
-        """Whether one flipped bit explains the number: the checksum is that of a header in our format."""
+        """Whether one flipped bit explains the header's format: with ours put back, its checksum fits."""
         if (header.format ^ format.FORMAT).bit_count() > 1:
             return False
         start = segments.read_block(self.directory, segment, segments.Block(0, 0, segments.HEADER_BYTES_MAX))
@@ -240,7 +242,7 @@ class Journal:
             before, _ = find_end(self.directory, self.segments[-2])
             tip = Tip(newest, 0, tip.head, before.chain, before.origin)
         if not is_torn(tail):
-            # These records may have been acknowledged, so they stay, and their numbers are not used again.
+            # These records may have been acknowledged, so keep them and do not reuse their numbers.
             head = tip.head + format.count_records(tail)
             log.error(
                 "%s is damaged at its end, seq %d to %d: run relay verify", newest.name, tip.head + 1, head
@@ -256,13 +258,13 @@ class Journal:
 
 
 def find_end(directory: Directory, segment: Segment, indexed_chain: str = "") -> tuple[Tip, bytes]:
-    """A segment's last whole commit, and the bytes after it."""
+    """Return the tip after a segment's last complete commit, and the bytes that follow it."""
     size = directory.size(segment.name)
     blocks = segments.list_blocks(directory, segment, size, [])[-3:]
     data = b"".join(segments.read_block(directory, segment, block) for block in blocks)
     commits = list(format.scan(data))
-    # Zeros are blocks that a power loss kept from the disk, though the checksum line after them got there.
-    # But a commit that the index has was durable once, so there they are damage.
+    # A power loss can leave zeros in a commit whose checksum line did reach the disk: treat it as unfinished.
+    # But a commit that the index has seen was once durable, so zeros in it are damage.
     if commits and not commits[-1].intact and commits[-1].checksum.sha256 != indexed_chain:
         start = commits[-2].end if commits[1:] else 0
         if UNWRITTEN in data[start : commits[-1].end]:
@@ -275,7 +277,7 @@ def find_end(directory: Directory, segment: Segment, indexed_chain: str = "") ->
 
 
 def is_torn(tail: bytes) -> bool:
-    """Whether a write that was cut short explains these bytes, rather than a damaged checksum line."""
+    """Whether `tail` is an unfinished write, as opposed to a commit with a damaged checksum line."""
     if UNWRITTEN in tail or not format.count_records(tail):
         return True
     *lines, rest = tail.rstrip(b"\0").split(b"\n")

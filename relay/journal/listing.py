@@ -1,6 +1,6 @@
-"""Ended runs in narrow rows, so that SQLite can filter, sort and add up all of them in one pass.
+"""SQL that filters, sorts and adds up ended runs in one pass over narrow tables.
 
-The rows are derived from the `runs` table, and written with it, only when a run has ended.
+These tables are derived from `runs`, and are written in the same transaction once a run has ended.
 """
 
 import re
@@ -26,7 +26,7 @@ from relay.core.model import Run
 from relay.core.prices import Price, cost_of
 from relay.core.spending import shares_of
 
-# `prices` is the fingerprint of those that the cost rests on, or 0 if it rests on none.
+# `prices` is the fingerprint of the prices that the cost was computed from, or 0 if it needed none.
 SCHEMA = """
 CREATE TABLE listing (
     number INTEGER PRIMARY KEY, last_seq INT, usd REAL, input_tokens INT, output_tokens INT,
@@ -48,7 +48,7 @@ TRIM = tuple(
 # A run that ends again may have fewer shares than before.
 FORGET_SHARES = "DELETE FROM listing_shares WHERE number IN (SELECT value FROM json_each(?))"
 LABEL_SETS_MAX = 2000
-# Up to this many matches are looked up by number. Of more, a sorted page soon meets enough.
+# Up to this many matching runs are looked up by number. With more, a sorted scan soon fills a page.
 FEW = 2000
 
 _SORTED_BY = {
@@ -64,13 +64,13 @@ Statement = tuple[str, list[Any]]
 
 
 class Reach(NamedTuple):
-    """The rows that exist for one reading."""
+    """Limits which rows one query can see."""
 
     horizon: int
-    # The numbers of the runs that are in memory, which is newer.
+    # The numbers of the runs held in memory. Their rows may be out of date, so they are skipped.
     held: list[int]
     owners: Sequence[str] | None
-    # The numbers of all the runs that match, where those are known to be few.
+    # The numbers of all matching runs, if there are known to be few.
     matches: list[int] | None = None
 
 
@@ -108,20 +108,20 @@ def rows_of(runs: Iterable[Run], prices: Sequence[Price]) -> dict[str, list[tupl
 
 
 def priced_otherwise(prices: Sequence[Price], after: int, limit: int) -> Statement:
-    """The ended runs, after that number, whose cost rests on other prices."""
+    """Select the ended runs, numbered above `after`, whose cost was computed from other prices."""
     query = """SELECT body FROM listing CROSS JOIN runs USING (id, number)
         WHERE number > ? AND prices NOT IN (0, ?) AND ended ORDER BY number LIMIT ?"""
     return query, [after, fingerprint(prices), limit]
 
 
 def some_matches(query: RunQuery, reach: Reach) -> Statement:
-    """The numbers of all matching runs, or of one more than `FEW`."""
+    """Select the numbers of matching runs, stopping at one more than `FEW`."""
     rows, values = _matching(query, reach)
     return f"SELECT number AS body {rows} LIMIT {FEW + 1}", values
 
 
 def page(query: RunQuery, reach: Reach, before: RunKey | None, limit: int) -> Statement:
-    """The runs that follow `before`."""
+    """Select the page of runs that follows the sort key `before`."""
     (rows, values), by = _matching(query, reach, in_order=True), _SORTED_BY[query.sort]
     if before:
         ranked = f"'0' || {by}" if query.sort == "attention" else by
@@ -131,7 +131,7 @@ def page(query: RunQuery, reach: Reach, before: RunKey | None, limit: int) -> St
 
 
 def totals(query: RunQuery, reach: Reach) -> Statement:
-    """The fields of `RunTotals`. Unlike `sum`, `total` cannot overflow."""
+    """Select the fields of `RunTotals`. SQLite's `total` is used because `sum` can overflow."""
     rows, values = _matching(query, reach)
     tokens = "printf('%.0f,%.0f', total(input_tokens), total(output_tokens))"
     flagged = (f"count(*) FILTER (WHERE {flag})" for flag in ("estimated", "partial", "unpriced"))
@@ -140,14 +140,14 @@ def totals(query: RunQuery, reach: Reach) -> Statement:
 
 
 def spending(query: RunQuery, reach: Reach, by: Grouping, since_hour: str) -> Statement:
-    """Each hour and group, with its tokens and its cost."""
+    """Select the tokens and cost for each hour and group."""
     rows, values = _matching(query, reach, "CROSS JOIN listing_shares USING (number)")
     body = f"json_array(hour, {by}, total(tokens), total(spent))"
     return f"SELECT {body} AS body {rows} AND hour >= ? GROUP BY hour, {by}", [*values, since_hour]
 
 
 def label_sets(query: RunQuery, reach: Reach) -> Statement:
-    """The newest runs' different sets of labels, each as a list of pairs."""
+    """Select the distinct label sets of the newest runs, each as a list of pairs."""
     rows, values = _matching(query, reach)
     sets = f"SELECT DISTINCT labels {rows} ORDER BY number DESC LIMIT {LABEL_SETS_MAX}"
     return f"SELECT '[' || replace(substr(labels, 2), char(10), ',') || ']' AS body FROM ({sets})", values
@@ -174,19 +174,20 @@ def _matching(query: RunQuery, reach: Reach, joined: str = "", in_order: bool = 
         values.append(globs(reach.owners))
     tables = "listing"
     if query.terms:
-        # CROSS JOIN fixes the order. With the texts first, one that does not match costs no look at the rest.
+        # CROSS JOIN fixes the join order. Scanning texts first saves a row lookup for each that does not
+        # match.
         outer, inner = ("listing", "listing_texts") if in_order else ("listing_texts", "listing")
         tables = f"{outer} CROSS JOIN {inner} USING (number)"
     return f"FROM {tables} {joined} WHERE {' AND '.join(where)}", values
 
 
 def globs(patterns: Sequence[str]) -> str:
-    """A JSON list for SQLite's GLOB, to which more is special than `*`."""
+    """Encode patterns as a JSON list for SQLite's GLOB, escaping every wildcard except `*`."""
     return _json([re.sub(r"[?[]", r"[\g<0>]", pattern) for pattern in patterns])
 
 
 def _label(pair: tuple[str, str]) -> str:
-    """JSON has no raw newline, so one label can never be mistaken for a part of another."""
+    """Encode a label after a newline. JSON has no raw newline, so a search cannot match inside another."""
     return f"\n{_json(pair)}"
 
 

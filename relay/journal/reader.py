@@ -1,4 +1,4 @@
-"""Reads records by seq, from any thread, through compression, retention and damage."""
+"""Reads records by seq from any thread, coping with compressed, removed and damaged segments."""
 
 import logging
 from bisect import bisect_left, bisect_right
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Hole(Struct):
-    """Records that cannot be had: removed by retention, or damaged."""
+    """A range of records that cannot be read, because they were removed by retention or are damaged."""
 
     first: int
     last: int
@@ -30,11 +30,11 @@ class Reader:
         self._journal = journal
         self._tables: dict[Segment, list[Block]] = {}
         self.damage_found = 0
-        # Once for each place, however many viewers pass it.
+        # Report each damaged range once, however many viewers read it.
         self._report = lru_cache(maxsize=1024)(self._report_damage)
 
     def read(self, first: int, last: int) -> list[Chunk | Hole]:
-        """From `first` on, as far towards `last` as one block goes. Every seq on the way is accounted for."""
+        """Read from `first` towards `last`, stopping at the end of a block. Missing records are holes."""
         segment, reach, commits = self._commits(first, last)
         last = min(last, reach)
         chunks = [c for commit in commits for c in commit.chunks if c.last >= first and c.first <= last]
@@ -54,7 +54,7 @@ class Reader:
         return pieces
 
     def read_from(self, seq: int) -> Chunk | Hole:
-        """That record, with those after it that come at no further cost."""
+        """Read record `seq`, and those after it in the same block, which cost nothing more."""
         return self.read(seq, max(seq, self._journal.tip.head))[0]
 
     def read_all(self, first: int, last: int) -> Iterator[Chunk | Hole]:
@@ -64,7 +64,7 @@ class Reader:
             first = pieces[-1].last + 1
 
     def has_commit(self, head: int, chain: str) -> bool:
-        """Whether this journal's chain had that value at that seq."""
+        """Whether this journal's hash chain had the value `chain` at seq `head`."""
         if (head, chain) == (self._journal.tip.head, self._journal.tip.chain):
             return True
         # A segment's header is a commit that ends just before the segment's first record.
@@ -77,9 +77,9 @@ class Reader:
     def _commits(
         self, first: int, last: int, check_from: int = 0
     ) -> tuple[Segment | None, int, list[Commit]]:
-        """The segment that holds `first`, the seq that its block there reaches, and that block's commits."""
+        """Return the segment that holds `first`, and the last seq and the commits of the block it is in."""
         while True:
-            # The tip first: a segment is listed before the tip moves into it.
+            # Read the tip before the list: a new segment is listed before the tip moves to it.
             tip, listed = self._journal.tip, self._journal.segments
             place = bisect_right(listed, first, key=lambda segment: segment.first)
             reach = listed[place].first - 1 if place < len(listed) else last
@@ -106,7 +106,7 @@ class Reader:
         return table[bisect_left(table, seq, key=lambda block: block.last)]
 
     def _never_had(self, segment: Segment, hole: Hole) -> bool:
-        """Whether the hole lies between a segment's end and a snapshot that the next one went on from."""
+        """Whether the hole is no damage, but records that this node skipped by loading a snapshot."""
         directory = self._journal.directory
         with suppress(FileNotFoundError, ValueError):
             header = segments.read_header(directory, min(s for s in self._journal.segments if s > segment))
@@ -119,5 +119,5 @@ class Reader:
 
 
 def _links(checksum: Checksum) -> list[tuple[int, str]]:
-    """The chain's value before and after a commit, each with the seq that it stood at."""
+    """Return the (seq, chain value) pairs from just before and just after a commit."""
     return [(checksum.commit[0] - 1, checksum.previous), (checksum.commit[1], checksum.sha256)]

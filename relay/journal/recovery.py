@@ -1,4 +1,4 @@
-"""Brings state up to the journal's end: from the index if it fits, else from a checkpoint or nothing."""
+"""Recovers state by replaying the journal on top of the index, a checkpoint, or nothing."""
 
 import logging
 import sqlite3
@@ -19,11 +19,11 @@ from relay.journal.journal import Journal, Tip
 from relay.journal.reader import Reader
 from relay.journal.tables import Rows
 
-# A long fold empties its memory into the index this often.
+# A long replay flushes its state to the index at these limits, to bound memory.
 RECORDS_IN_MEMORY_MAX = 100_000
 CLOSED_IN_MEMORY_MAX = 10_000
 RECORDS_MAPPED_AT_ONCE = 20_000
-# No journal has this commit, so a start after a crash begins anew.
+# The bookmark while a checkpoint is being loaded. It matches no commit, so a crash restarts the rebuild.
 _UNFINISHED = Bookmark(-1)
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def bookmark_at(tip: Tip, horizon: int) -> Bookmark:
 
 
 def open_index(path: Path, reader: Reader, log_bytes: int = LOG_BYTES_MAX) -> Index:
-    """The index, emptied unless the journal has the very commit that it reflects."""
+    """Open the index, or replace it with an empty one if its bookmark is not a commit of this journal."""
     try:
         index = Index(path, log_bytes)
     except sqlite3.OperationalError:
@@ -64,7 +64,8 @@ def recover(journal: Journal, reader: Reader, index: Index, stopping: Event) -> 
             not count % RECORDS_IN_MEMORY_MAX
             or len(entities.approvals) - entities.open_count > CLOSED_IN_MEMORY_MAX
         ):
-            # With no chain value, a start after a crash here rebuilds from the beginning.
+            # This bookmark has no chain value, so a crash here makes the next start rebuild from the
+            # beginning.
             index.write(Rows.of(entities.take_changes()), Bookmark(machine.head, "", entities.horizon))
             entities.evict({})
             machine.take_effects()
@@ -77,7 +78,7 @@ def recover(journal: Journal, reader: Reader, index: Index, stopping: Event) -> 
 
 
 def map_older_records(reader: Reader, index: Index, stopping: Event) -> None:
-    """One step of finding where each run's records lie before the checkpoint, from the newest back."""
+    """Find the spans for one batch of the records before the checkpoint, working from newest to oldest."""
     horizon, last = index.bookmark.horizon, index.unmapped
     first = max(horizon, last - RECORDS_MAPPED_AT_ONCE + 1)
     spans: dict[str, list[int]] = {}
@@ -116,7 +117,7 @@ def _find_checkpoint(journal: Journal, reader: Reader) -> Bookmark:
     try:
         bookmark = checkpoint.check(journal.directory)
         if bookmark and not _fits(bookmark, journal, reader):
-            # Out of the way: once the journal has grown past it, nothing else would give it away.
+            # Rename it now: once the journal has grown past its seq, the mismatch could go unnoticed.
             journal.directory.rename(checkpoint.NAME, checkpoint.MISFIT_NAME)
             raise JournalError(f"{checkpoint.NAME} is of a seq {bookmark.head} that this journal never had")
     except JournalError as error:
@@ -126,7 +127,7 @@ def _find_checkpoint(journal: Journal, reader: Reader) -> Bookmark:
 
 
 def _fits(bookmark: Bookmark, journal: Journal, reader: Reader) -> bool:
-    """Where its commit is damaged or gone, it has the benefit of the doubt."""
+    """Whether a checkpoint belongs to this journal. Assume so if its commit is damaged or removed."""
     head = bookmark.head
     if head > journal.tip.head:
         return False

@@ -1,18 +1,18 @@
-"""Replaces several files of a directory so that, whenever a crash comes, all of them change or none does."""
+"""Replaces several files of a directory atomically: after a crash, all have changed or none has."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 
 from relay.journal.disk import UNFINISHED, Directory
 
-# While this file is there, every new file is whole, and must be moved into place before anything is read.
+# While this file exists, all new files are complete, and must be moved into place before anything is read.
 MARKER = "replacing"
-# Without the marker, these are swept away like any unfinished file.
+# Without the marker, `Journal.sweep` deletes these like any other unfinished file.
 _NEW = ".new" + UNFINISHED
 
 
 def replace_together(directory: Directory, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
-    """The directory must have been swept, or the new files of an earlier try would count too."""
+    """Replace the files. Sweep the directory first, or leftovers of an earlier try are moved in too."""
     try:
         for name, pieces in files:
             directory.put(name + _NEW, pieces)
@@ -30,7 +30,7 @@ def is_under_way(directory: Directory) -> bool:
 
 
 def finish(directory: Directory) -> None:
-    """Complete a replacement that has begun. Whoever takes the directory does this first."""
+    """Complete any replacement that is under way. Call this before reading the directory."""
     if is_under_way(directory):
         # A process that was killed may not have synced the marker.
         directory.sync_names()

@@ -1,4 +1,4 @@
-"""Chooses which whole segments to give up."""
+"""Chooses which whole segments retention removes."""
 
 from collections.abc import Callable
 from itertools import pairwise, takewhile
@@ -10,7 +10,7 @@ from relay.journal.journal import Journal
 from relay.journal.segments import Segment, read_header
 from relay.units import to_seconds
 
-# What an empty index and its log take. It is not counted, or a small limit would keep nothing.
+# The size of an empty index and its WAL. It is not counted, or a small size limit would keep nothing.
 FIXED_BYTES = 256 << 10
 
 
@@ -18,14 +18,15 @@ class Limits(Struct, frozen=True):
     size: int | None
     age: float | None
     now: float
-    # The time that an instant stands for, which is never in the future.
+    # Converts an instant to seconds. The daemon's `Clock.when` also corrects instants from the future.
     when: Callable[[str], float] = to_seconds
 
 
 def first_to_keep(journal: Journal, limits: Limits, other_bytes: int, horizon: int) -> int:
-    """The seq at which the journal should begin. The newest segment always stays.
+    """Return the seq at which the journal should begin. The newest segment always stays.
 
-    `other_bytes` are the rest of the data directory, which holds what the records from `horizon` on did.
+    `other_bytes` is the size of the rest of the data directory. It is taken to be spread evenly over the
+    records from `horizon` on.
     """
     sizes = journal.sizes()
     counted = _counted(journal, sizes, other_bytes) if limits.size else 0
@@ -41,7 +42,11 @@ def first_to_keep(journal: Journal, limits: Limits, other_bytes: int, horizon: i
 
 
 def _counted(journal: Journal, sizes: dict[Segment, int], other_bytes: int) -> int:
-    """Under format 1 only segments counted. The rest comes in by degrees, so an upgrade deletes nothing."""
+    """Return how much of `other_bytes` counts towards the size limit.
+
+    Format 1 counted only segments. While any of its segments remain, the rest is phased in as new segments
+    close, so that an upgrade deletes nothing.
+    """
 
     def is_new(segment: Segment) -> bool:
         return (header := read_header(journal.directory, segment)) is None or header.format == FORMAT
@@ -53,7 +58,10 @@ def _counted(journal: Journal, sizes: dict[Segment, int], other_bytes: int) -> i
 
 
 def _is_old(journal: Journal, segment: Segment, limits: Limits) -> bool:
-    """A segment was closed when the next one was started, unless the clock was wrong just then."""
+    """Whether the segment was closed longer ago than the age limit.
+
+    It was closed when the next segment began. If that date is in the future, a later segment's is used.
+    """
     if limits.age is None:
         return False
     started = (

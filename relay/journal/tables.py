@@ -1,4 +1,4 @@
-"""Each kind of entity that is stored. The index, its trimming and the checkpoint follow from this list."""
+"""One table for each kind of stored entity. The index, retention and checkpoints all use this list."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,15 +22,16 @@ class Table:
     # The last column is `body`, the entity's JSON. `columns` gives the values of those before it.
     schema: str
     columns: Callable[[Any], tuple[object, ...]]
-    # A unique key that begins with a number above zero, by which a checkpoint pages through the rows.
+    # The unique key by which a checkpoint pages through the rows. Its first column must be a number above
+    # zero.
     paged_by: tuple[str, ...]
-    # Which rows retention forgets, once it has given up the records before `:first`.
+    # The SQL condition for rows to delete once retention has removed the records before `:first`.
     forgotten: str
-    # The field that holds a call, which may refer to a record.
+    # The name of the entity's field that holds a call, which may be set aside in a record.
     call: str | None = None
 
 
-# Rows are forgotten in this order.
+# Retention deletes rows in this order, so a condition sees the tables above it already trimmed.
 TABLES = (
     Table(
         name="runs",
@@ -80,11 +81,11 @@ _BY_SHAPE = {table.shape: table for table in TABLES}
 
 
 class Rows(Struct):
-    """Changes as they were when they were taken, so that another thread can write them."""
+    """An encoded copy of changed entities, which another thread can write while state moves on."""
 
     by_table: dict[str, list[tuple[object, ...]]] = {}
     spans: dict[str, list[int]] = {}
-    # The JSON of those runs that have ended, for `relay.journal.listing`.
+    # The JSON of the ended runs among them, for `relay.journal.listing`.
     ended_runs: list[str] = []
 
     @classmethod

@@ -26,9 +26,9 @@ class Report(Struct):
 
 
 def verify(data_dir: Path, kept_chain: str | None = None, directory: Directory | None = None) -> Report:
-    """With `kept_chain`, the chain must also have had that value at some commit."""
+    """Check the data directory. If `kept_chain` is given, some commit must have that chain value."""
     directory = directory or Directory(data_dir / "journal")
-    # Read first: the journal of a running daemon only ever gets further.
+    # Read the index first: a running daemon's journal can then only be ahead of it.
     indexed = index.peek_bookmark(data_dir / index.NAME, untouched=True)
     if not (data_dir / "journal").is_dir() or not (listed := segments.list_segments(directory)):
         raise JournalError(f"there is no journal in {data_dir}: pass the daemon's --data-dir")
@@ -59,13 +59,14 @@ class _Walk:
             self._checkpoint = checkpoint.check(directory)
         except JournalError as error:
             self._checkpoint_problem = str(error)
-        # What the next commit must name as previous. None after damage, which is reported once.
+        # The `previous` value that the next commit must have. None after damage, so that it is reported only
+        # once.
         self._link = format.GENESIS if first == 1 else None
 
     def visit(self, segment: Segment, newest: bool) -> None:
         report = self.report
         if segment.name not in self._directory.names():
-            segment = Segment(segment.first, compressed=True)  # A running daemon got there first.
+            segment = Segment(segment.first, compressed=True)  # A running daemon has just compressed it.
         header = segments.read_header(self._directory, segment)
         if header and header.resumed:
             report.notes.append(
@@ -113,7 +114,7 @@ class _Walk:
             report.problems.append(
                 f"{checkpoint.NAME} is of seq {self._checkpoint.head}, and fits no commit here"
             )
-        # The chain cannot show that its end was removed, but the index may remember it.
+        # The chain cannot show that its last commits were removed, but the index may remember them.
         if self._indexed.head > report.head:
             lost = _spell(report.head + 1, self._indexed.head)
             last = Segment(max(self._indexed.segment, newest.first))
@@ -125,7 +126,7 @@ class _Walk:
                 f"{Segment(self._indexed.segment).name}: missing, with seq {report.head + 1}"
             )
         if self._kept_chain:
-            # Whoever can rewrite the journal can also claim a redaction, so that is no proof.
+            # Whoever can rewrite the journal can also fake a redaction, so this is a problem either way.
             report.problems.append(
                 f"the chain no longer has the value {self._kept_chain}: a redaction may have rewritten it"
                 if report.redactions
