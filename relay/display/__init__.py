@@ -1,1 +1,1 @@
-"""What people read. The terminal and the page share it."""
+"""The wording and layout that the terminal and the page share."""

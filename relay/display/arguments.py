@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from relay.views import ApprovalView
 
-# Matching takes quadratic time at best. A longer stretch shows as removed whole, then added whole.
+# Diffing takes quadratic time or worse. A longer change is shown as all removed, then all added.
 MATCHED_LINES_MAX = 300
 
 _PATHS = ("path", "file_path", "filePath")
@@ -27,7 +27,7 @@ _WHOLE_FILES = ("content", "file_text")
 _PATCHES = ("diff", "patch", "patchText")
 
 Sign = Literal[" ", "-", "+", "@"]
-# Consecutive lines that are kept, removed or added, or that head a patch.
+# Consecutive lines with the same sign: kept, removed, added, or `@` for a header.
 Hunk = tuple[Sign, list[str]]
 _SIGNS: dict[str, Sign] = {" ": " ", "-": "-", "+": "+"}
 _HUNK_START = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
@@ -43,7 +43,7 @@ class Part(Struct, omit_defaults=True):
 
 
 def lay_out(arguments: dict[str, Any]) -> list[Part]:
-    """The command or the edit first, and then every other argument."""
+    """Lay out a call's arguments: the command or the diff first, then every other argument."""
     rest = dict(arguments)
     parts = []
     if isinstance(rest.get("command"), str):
@@ -67,18 +67,18 @@ def lay_out_edit(asked: dict[str, Any], edited: dict[str, Any]) -> list[Part]:
 
 
 def likeness(approval: ApprovalView, digest: str = "") -> str:
-    """The same for requests that ask the same thing for the same reason, whichever run they come from.
+    """Return a key shared by requests that ask the same thing for the same reason, in any run.
 
-    `digest` stands for whatever the view lacks of the call.
+    `digest` covers the content of a large call, which the view may lack.
     """
-    # What a cut or masked request hides may differ, so it is like no other.
+    # Cut or masked requests may differ in the hidden part, so they are never grouped.
     alone = approval.approval if approval.cut or approval.masked else None
     asked = (approval.tool, approval.class_, approval.reason, approval.input, approval.scopes, alone, digest)
     return hashlib.sha256(msgspec.json.encode((asked, approval.caveat), order="sorted")).hexdigest()
 
 
 def _take_diffs(rest: dict[str, Any], path: str) -> Iterator[Part]:
-    """Removes from `rest` what it turns into diffs."""
+    """Yield the arguments that can be shown as diffs, removing them from `rest`."""
     if path and (edit := _take_edit(rest, path)):
         yield edit
     for name, value in list(rest.items()):
@@ -132,7 +132,7 @@ def _compare(old_text: str, new_text: str) -> list[Hunk]:
 def _read_patch(patch: str) -> list[Hunk]:
     hunks: list[Hunk] = []
     lines = _lines(patch)
-    # The lines that the current hunk has announced and not yet shown. A file's header comes only after those.
+    # How many old and new lines remain in the current hunk. A file header can only come once both run out.
     old = new = 0
     for number, line in enumerate(lines):
         sign = _SIGNS.get(line[:1], "@")
@@ -149,7 +149,10 @@ def _read_patch(patch: str) -> list[Hunk]:
 
 
 def _heads_a_file(lines: list[str], number: int) -> bool:
-    """A removed line that begins with `-- ` looks the same, but is not one of such a pair before a hunk."""
+    """Whether the line is the `---` or `+++` of a file header.
+
+    A removed line that begins with `-- ` looks the same, so both lines must come just before a hunk.
+    """
     start = number - lines[number].startswith("+++ ")
     return [line[:3] for line in lines[max(start, 0) : start + 3]] in (
         ["---", "+++", "@@ "],

@@ -1,7 +1,8 @@
-"""Puts the records of one tool call together: the call, its request, the decision, and the result.
+"""Groups the records of one tool call: the call, its request, the decision and the result.
 
-Harnesses name these steps differently, and some ask before they announce a call and some after. So each step
-has several names, the surest first, and joins the latest call that shares one and still lacks such a step.
+Harnesses identify these steps differently, and some ask before they announce a call and some after. So each
+step has several names, most reliable first. It joins the latest call that has one of those names and still
+lacks a step of its kind.
 """
 
 from collections import OrderedDict, deque
@@ -21,7 +22,7 @@ NAMES_MAX = 20_000
 CALLS_PER_NAME_MAX = 8
 
 Kind = Literal["call", "request", "decision", "settlement", "result"]
-# `started` is a call that was announced or allowed, and has no result.
+# `started` means that the call was announced or allowed, and has no result yet.
 State = Literal["asked", "denied", "started", "finished", "failed"]
 Name = tuple[object, ...]
 
@@ -31,9 +32,9 @@ _NEXT_CALL = ("next",)
 @dataclass
 class Step:
     kind: Kind
-    # Those by which it looks for its call, and further ones by which later steps find it.
+    # The step looks up its call by `names`. Later steps can find that call by these, and by `aliases` too.
     names: list[Name]
-    leaves: list[Name] = field(default_factory=list)
+    aliases: list[Name] = field(default_factory=list)
     summary: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)
     ok: bool | None = None
@@ -85,8 +86,8 @@ class Call:
 
     def add(self, step: Step, record: wire.Record) -> None:
         self.steps.add(step.kind)
-        # A request may show less than the call, and a result says how it went and not what it was.
-        # But a call may be announced by a title alone, and then only its request has the command.
+        # Prefer the call's own summary: a request may show less, and a result describes only the outcome. But
+        # if the call was announced by a title alone, take the command from its request.
         reveals = step.kind == "request" and "command" in step.arguments and not self.arguments
         if step.summary and (step.kind == "call" or reveals or not self.summary):
             self.summary = step.summary
@@ -106,13 +107,13 @@ class Call:
 
 
 class Calls:
-    """Takes records in their order, of any number of runs."""
+    """Groups records into calls. Add them in journal order; they may be from any number of runs."""
 
     def __init__(self) -> None:
         self._named: OrderedDict[tuple[str, Name], deque[Call]] = OrderedDict()
 
     def add(self, record: wire.Record, event: Event | None = None) -> tuple[Step, Call] | None:
-        """The step that this record is and its call, or None if it is no part of one."""
+        """Return the record's step and the call that it joins, or None if it is not part of a call."""
         if not (step := step_of(record, event)):
             return None
         known = (call for name in step.names for call in self._named.get((record.run, name), ()))
@@ -120,7 +121,7 @@ class Calls:
         call.add(step, record)
         if step.kind == "call":
             self._named.pop((record.run, _NEXT_CALL), None)
-        for name in (*step.names, *step.leaves):
+        for name in (*step.names, *step.aliases):
             if name != _NEXT_CALL or step.kind == "settlement":
                 self._remember((record.run, name), call)
         return step, call
@@ -147,7 +148,7 @@ def step_of(record: wire.Record, event: Event | None = None) -> Step | None:
         step = Step(entry.role, names, [], event.summarize(), entry.arguments, entry.ok)
         alike = _likenesses(entry.task, entry.arguments)
         if entry.restates:
-            step.restates, step.leaves = True, alike
+            step.restates, step.aliases = True, alike
         elif entry.role == "call":
             names += [*alike, _NEXT_CALL]
         elif not names:
@@ -165,16 +166,19 @@ def step_of(record: wire.Record, event: Event | None = None) -> Step | None:
 
 
 def _request(seq: int, asked: facts.Asked, task: str) -> Step:
-    leaves: list[Name] = [("approval", seq), ("asked", asked.task, asked.id)]
+    aliases: list[Name] = [("approval", seq), ("asked", asked.task, asked.id)]
     if asked.questions:
         summary = " ".join(question["text"] for question in asked.input["questions"])
-        return Step("request", [("id", asked.id)], leaves, one_line(summary), question=True)
+        return Step("request", [("id", asked.id)], aliases, one_line(summary), question=True)
     names = [("id", asked.id), *_likenesses(task, asked.input)]
-    return Step("request", names, leaves, one_line(describe_call(asked.tool, asked.input)), asked.input)
+    return Step("request", names, aliases, one_line(describe_call(asked.tool, asked.input)), asked.input)
 
 
 def _likenesses(task: str, arguments: dict[str, Any]) -> list[Name]:
-    """By all of its arguments, and by the main one: a request may lack some, or add a reason."""
+    """Name a call by all its arguments, and by the main one alone.
+
+    The second name matches a request that omits some arguments or adds a reason.
+    """
     if not arguments:
         return []
     whole, main = msgspec.json.encode(arguments, order="sorted"), main_argument(arguments)

@@ -13,15 +13,18 @@ Tone = Literal["good", "bad", "warn", "plain"]
 
 _VERDICTS = {True: "allowed", False: "denied", None: "closed"}
 _ALLOWS = {"answer": "answered", "edit": "edited and allowed"}
-# What the relay's clients and adapters call themselves when they refuse a call for want of an answer.
+# The `by` that the relay's clients and adapters report when they deny a call because no answer came.
 _WAITERS = ("the agent", "the hook", "the plugin", "the adapter")
 _TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "plain"}
-# How harnesses sign an answer that no person gave.
+# The `by` that harnesses report for an answer that no person gave.
 _NOBODY = frozenset({"auto", "nobody (expired)"})
 
 
 class Verdict(Struct):
-    """Such as `allowed`, `for this run`, `by oncall`. The page says `by you` for its own decisions."""
+    """A verdict in parts, such as `allowed`, `for this run`, `by oncall`.
+
+    The page replaces `source` with `by you` for its own decisions.
+    """
 
     word: str
     tone: Tone
@@ -40,7 +43,7 @@ class Sequel(Struct):
 
 
 def source_of(how: str, by: str, rule: str | None = None) -> str:
-    """Who or what decided, or cancelled. What is done by rule without naming one is a budget's work."""
+    """Say who or what decided or cancelled. `how == "rule"` without a rule's name means a budget."""
     if how == "rule" and rule == repeats.RULE_NAME:
         return "by an earlier allow for this run"
     if how == "rule":
@@ -72,7 +75,7 @@ def of_settlement(word: Settled | SettlementView) -> Verdict:
 
 
 def unanswered(approval: ApprovalView) -> bool:
-    """Nobody is known to have decided, here or in the harness."""
+    """Whether nobody is known to have decided, in the relay or in the harness."""
     word = approval.settlement
     return not approval.decision and (not word or word.allowed is None or _gave_up(word))
 
@@ -82,7 +85,7 @@ def _gave_up(word: Settled | SettlementView) -> bool:
 
 
 def person_allowed(approval: ApprovalView) -> bool | None:
-    """Whether a person allowed the call as it was asked, which an edit does not. None if no person said."""
+    """Whether a person allowed the call as asked. An edit counts as no. None if no person decided."""
     if approval.decision and approval.decision.kind == "edit":
         return False
     by_person = approval.how == "person" or (approval.how == "harness" and approval.by not in _NOBODY)
@@ -111,7 +114,7 @@ def sequel(approval: ApprovalView) -> Sequel:
 
 
 def of_message(run: RunView, seq: int) -> Sequel:
-    """How far a person's message to this run has come."""
+    """Say whether a person's message has reached the run's agent."""
     state = next((message.state for message in run.messages if message.seq == seq), None)
     if state == "delivered":
         return Sequel("the agent has it", "good")

@@ -4,7 +4,7 @@ from typing import Any
 
 from relay.display.arguments import Part
 
-# With `text`, and perhaps `options`, `descriptions` and `multiple`.
+# A question has the key `text`, and may have `options`, `descriptions` and `multiple`.
 Question = dict[str, Any]
 
 
@@ -18,13 +18,16 @@ def lay_out_question(question: Question, numbered: bool = False) -> list[Part]:
 
 
 def can_be_numbered(question: Question) -> bool:
-    """Where the options are 1, 3 and 5 replicas, a typed 2 must not choose the second."""
+    """Whether options may be chosen by number.
+
+    Not if any starts with a digit: among "1", "3" and "5 replicas", a typed 2 must not choose "3".
+    """
     options = question.get("options", ())
     return bool(options) and not any(option.lstrip()[:1].isdigit() for option in options)
 
 
 def read_answer(question: Question, typed: str, numbered: bool = False) -> list[str]:
-    """The options that `typed` names, with commas between several. Any other text is an answer as it is."""
+    """Return the options that `typed` names, separated by commas, or else `typed` as a free answer."""
     typed, options = typed.strip(), question.get("options", ())
     named = {str(number): option for number, option in enumerate(options, 1)} if numbered else {}
     named |= {option.casefold(): option for option in options} | {option: option for option in options}

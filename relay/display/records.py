@@ -6,7 +6,7 @@ from relay.display import outcomes, rules
 
 
 def describe_own(record: wire.Record) -> tuple[str, Entry]:
-    """A summary of a record that the relay wrote itself, and its place in a timeline."""
+    """Return the summary and the timeline entry of a record that the relay wrote itself."""
     match record:
         case wire.DecisionRecord():
             lines = [", ".join(chosen) for chosen in record.answers or ()] or [record.note]

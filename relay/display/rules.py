@@ -1,4 +1,4 @@
-"""A rule in words, for the terminal and the page. It is given as the keys of a `[[rule]]` table."""
+"""Describes a rule, given as the keys of its `[[rule]]` table, for the terminal and the page."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +12,8 @@ def describe(rule: Mapping[str, Any], owners: Owners = None) -> str:
 
 
 def calls_of(rule: Mapping[str, Any]) -> str:
-    """Which calls it matches, such as `Bash: git status …, git diff …`."""
-    # Further words may follow those of a command, unless the rule is exact.
+    """Say which calls the rule matches, such as `Bash: git status …, git diff …`."""
+    # The ellipsis shows that more words may follow, which they may unless the rule is exact.
     commands = [command + ("" if rule.get("exact") else " …") for command in listed(rule.get("command"))]
     kinds = " of class ".join(_any_of(rule[key]) for key in ("tool", "class") if key in rule)
     details = [
@@ -25,7 +25,10 @@ def calls_of(rule: Mapping[str, Any]) -> str:
 
 
 def runs_of(rule: Mapping[str, Any], owners: Owners = None) -> str:
-    """Which runs it is for, such as `token ci, project=shop`. Whoever added it was limited to `owners`."""
+    """Say which runs the rule is for, such as `token ci, project=shop`.
+
+    `owners` is the limit on the token that added the rule, which applies to the rule too.
+    """
     conditions = [f"{key} {_any_of(rule[key])}" for key in ("run", "token") if key in rule]
     conditions += [f"{key}={_any_of(value)}" for key, value in rule.get("labels", {}).items()]
     if owners is None:
