@@ -11,7 +11,7 @@ from zlib_ng.zlib_ng import crc32
 
 from relay import wire
 
-# Raised whenever an older relay would misread a record, so that it refuses the journal instead.
+# Raise this whenever an older relay would misread a record. That relay then refuses the journal.
 FORMAT = 2
 GENESIS = "0" * 64
 CHECKSUM_START = b'{"commit":['
@@ -28,16 +28,16 @@ class Header(Struct, omit_defaults=True):
     format: int
     first: int
     created: str
-    # A node of a cluster went on from a snapshot here: it never had the records just before.
+    # A cluster node loaded a snapshot here, so it never had the records just before this segment.
     resumed: bool = False
 
 
 class Redaction(Struct):
-    """A run of `relay redact`. It is no record, so that a cluster's nodes keep the same seq."""
+    """One use of `relay redact`. It is not a record, so that seq stays the same on all nodes."""
 
     at: str
     by: str
-    # The chain's head before it.
+    # The chain's head before the redaction.
     chain: str
     records: int
     places: int
@@ -48,9 +48,9 @@ class Checksum(Struct):
     crc32: str
     previous: str
     sha256: str
-    # In a cluster, the message of the shared stream that this commit reaches.
+    # In a cluster, the last JetStream message applied as of this commit.
     origin: str = ""
-    # Those that were made while this was the last commit.
+    # The redactions made while this was the last commit.
     redactions: list[Redaction] = []
 
     def __post_init__(self) -> None:
@@ -59,7 +59,7 @@ class Checksum(Struct):
 
 
 class Chunk(Struct):
-    """Consecutive records, as they stand in the journal."""
+    """Consecutive records, as the journal's own bytes."""
 
     first: int
     last: int
@@ -69,7 +69,7 @@ class Chunk(Struct):
         return self.data.split(b"\n")[:-1]
 
     def cut(self, first: int, last: int) -> "Chunk":
-        """The part between these two records, both included."""
+        """Return the records from `first` to `last`, inclusive."""
         first, last = max(first, self.first), min(last, self.last)
         return Chunk(first, last, self.data[self._offset(first) : self._offset(last + 1)])
 
@@ -80,7 +80,7 @@ class Chunk(Struct):
 
 
 class Commit(Struct):
-    """A checksum line, with those of the records before it that are as they were written."""
+    """A commit as it was read: its checksum line, and those of its records that are undamaged."""
 
     checksum: Checksum
     intact: bool
@@ -90,7 +90,7 @@ class Commit(Struct):
 
 
 class Draft:
-    """The records of a commit that is still gathering."""
+    """The records collected so far for the next commit."""
 
     def __init__(self, records: Sequence[bytes] = ()) -> None:
         self._pieces: list[bytes] = []
@@ -153,9 +153,9 @@ def parse_header(line: bytes) -> Header | None:
 
 
 def checksum_starts(data: bytes) -> list[int]:
-    """The offsets of the lines that begin like a checksum line, in order."""
+    """Return the offsets of the lines that begin like a checksum line, in order."""
     starts, end = [], len(data)
-    # From the end, since `rfind` skips through long data several times as fast as `find`.
+    # Search backwards, since `rfind` skips through long data several times as fast as `find`.
     while (end := data.rfind(b"\n" + CHECKSUM_START, 0, end)) >= 0:
         starts.append(end + 1)
     return starts[::-1]
@@ -170,7 +170,7 @@ def _checksum_starts_in_block(block: bytes) -> list[int]:
 
 
 def scan(block: bytes, first: int = 0, last: int = wire.SEQ_MAX) -> Iterator[Commit]:
-    """The commits in a block that begins with one. Only those that touch `first` to `last` are checked."""
+    """Yield the block's commits that cover `first` to `last`. The block must begin with a commit."""
     start = 0
     previous = None
     view = memoryview(block)
@@ -198,12 +198,12 @@ def count_records(data: bytes) -> int:
 
 
 def _salvage(body: bytes, checksum: Checksum, before: Checksum | None) -> list[Chunk]:
-    """The records of a damaged commit that their own CRCs vouch for."""
+    """Return the records of a damaged commit that can still be verified."""
     low, high = checksum.commit
     found: dict[int, bytes] = {}
     unsealed: list[bytes] = []
     for line in body.split(b"\n"):
-        # A record may begin in mid-line, where the newline before it is what was damaged.
+        # A record may begin in mid-line, if the newline before it was damaged.
         for start in _RECORD_START.finditer(line):
             seq = int(start[1])
             if low <= seq <= high:
@@ -212,7 +212,8 @@ def _salvage(body: bytes, checksum: Checksum, before: Checksum | None) -> list[C
                     found.setdefault(seq, record)
             elif seq < low and not start.start():
                 unsealed.append(line + b"\n")
-    # If the previous checksum line was lost, this one still names its value, which vouches for its records.
+    # If the previous commit lost its checksum line, this commit's `previous` hash can still verify its
+    # records.
     if unsealed and before:
         first, draft = low - len(unsealed), Draft(unsealed)
         if seal(draft.body(), draft.crcs, first, before.sha256)[1] == checksum.previous:

@@ -1,4 +1,4 @@
-"""A segment as a row of blocks: stretches of whole commits that can be read without the rest."""
+"""Reads and compresses segments in blocks: runs of whole commits that can be read on their own."""
 
 import re
 import struct
@@ -38,7 +38,7 @@ class Segment(Struct, frozen=True, order=True):
 
 
 class Block(Struct, frozen=True, array_like=True):
-    """`last` is the seq that it reaches, or SEQ_MAX for whatever is left of the file."""
+    """A byte range of a segment. `last` is its last seq, or SEQ_MAX for the rest of the file."""
 
     last: int
     start: int
@@ -50,13 +50,13 @@ def is_segment(name: str) -> bool:
 
 
 def list_segments(directory: Directory) -> list[Segment]:
-    """Oldest first. Where a crash left both forms of one, the plain file counts."""
+    """List segments, oldest first. If a crash left one both plain and compressed, use the plain file."""
     found = [Segment(int(m[1]), bool(m[2])) for m in map(_NAME.fullmatch, directory.names()) if m]
     return sorted({segment.first: segment for segment in sorted(found, reverse=True)}.values())
 
 
 def list_blocks(directory: Directory, segment: Segment, size: int, known: list[Block]) -> list[Block]:
-    """The blocks in a segment's first `size` bytes, going on from those that an earlier call found."""
+    """List the blocks in a segment's first `size` bytes, reusing those `known` from an earlier call."""
     with directory.read(segment.name) as file:
         if segment.compressed:
             return _read_table(file, size) or [Block(SEQ_MAX, 0, size)]
@@ -69,7 +69,7 @@ def list_blocks(directory: Directory, segment: Segment, size: int, known: list[B
 
 
 def _next_block(file: BinaryIO, start: int, size: int) -> Block | None:
-    """It ends with the first sound checksum line past the usual size."""
+    """Find the block from `start` to the first valid checksum line past `BLOCK_BYTES`, if there is one."""
     position = start + BLOCK_BYTES
     while position < size:
         file.seek(position)
@@ -119,7 +119,7 @@ def _read_blocks(file: BinaryIO) -> Iterator[tuple[int, memoryview]]:
 
 
 def pack(blocks: Iterable[tuple[int, bytes | memoryview]]) -> Iterator[bytes]:
-    """A zstd frame for each block, then their table in a frame that other zstd readers skip."""
+    """Yield a zstd frame for each block, then a table of blocks in a frame that other readers skip."""
     compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
     table: list[Block] = []
     frames = bytearray()
@@ -137,7 +137,7 @@ def pack(blocks: Iterable[tuple[int, bytes | memoryview]]) -> Iterator[bytes]:
 
 
 def _read_table(file: BinaryIO, size: int) -> list[Block] | None:
-    """None for a file that lacks it, such as one that the zstd command wrote."""
+    """Read the table of blocks. None if the file has no valid one, as when the zstd command wrote it."""
     if size < _TABLE_FOOTER.size:
         return None
     file.seek(size - _TABLE_FOOTER.size)
@@ -150,14 +150,14 @@ def _read_table(file: BinaryIO, size: int) -> list[Block] | None:
 
 
 def _decompress(frames: bytes) -> bytes:
-    """As much as can be had. The checksum lines then say which of it is sound."""
+    """Decompress as much as possible. The checksum lines later show which of it is undamaged."""
     decompressor, pieces = zstandard.ZstdDecompressor(), []
-    # One call is far faster, but takes its buffer's size from the frame, and gives all or nothing.
+    # A single call is far faster, but trusts the size in the frame, and returns nothing after an error.
     with suppress(zstandard.ZstdError):
         if 0 < zstandard.frame_content_size(frames) <= AT_ONCE_BYTES_MAX:
             return decompressor.decompress(frames, allow_extra_data=False)
     with suppress(zstandard.ZstdError):
-        # As a file: given no bytes at all in any other form, `read1` never returns.
+        # Wrap the bytes in a file: with empty input in any other form, `read1` never returns.
         reader = decompressor.stream_reader(BytesIO(frames), read_across_frames=True)
         while piece := reader.read1(BLOCK_BYTES):
             pieces.append(piece)
