@@ -32,13 +32,14 @@ class RunQuery:
     terms: list[str] = field(default_factory=list)
     failed: bool | None = None
     cancelled: bool | None = None
+    idle: bool | None = None
     # The instant from which on a run must have spoken or ended.
     since: str = ""
     sort: Sort = "started_at"
 
     @property
     def may_have_ended(self) -> bool:
-        return self.state in (None, "ended") and not self.needs
+        return self.state in (None, "ended") and not (self.needs or self.idle)
 
     def matches(self, run: Run, state: str, needs: str | None) -> bool:
         return (
@@ -46,6 +47,7 @@ class RunQuery:
             and (self.needs is None or (needs is not None and self.needs in ("any", needs)))
             and self.failed in (None, run.failed)
             and self.cancelled in (None, was_cancelled(run))
+            and self.idle in (None, run.idle_since is not None)
             and self.since <= active_at(run)
             and self.labels.items() <= run.labels.items()
             and (not self.terms or has_all(self.terms, searched_text(run)))

@@ -91,14 +91,14 @@ class RunLists:
         return sorted([*chain.from_iterable(map(sorted, sorted(values.values(), key=len)))][:LABELS_MAX])
 
     async def counts(self, query: RunQuery) -> dict[str, int]:
-        """How many of the live runs are in each state, and how many need a person."""
+        """How many of the live runs are in each state, the idle apart, and how many need a person."""
 
         def look() -> dict[str, int]:
-            counts = dict.fromkeys(("needs", "waiting", "running", "lost"), 0)
+            counts = dict.fromkeys(("needs", "waiting", "running", "idle", "lost"), 0)
             for run in self._queries.live_runs():
                 state, needs = self._catalog.state_of(run), self._catalog.needs(run)[0]
                 if query.matches(run, state, needs):
-                    counts[state] += 1
+                    counts["idle" if state == "running" and run.idle_since else state] += 1
                     counts["needs"] += needs is not None
             return counts
 

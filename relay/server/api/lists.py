@@ -45,14 +45,17 @@ async def list_runs(request: Request) -> Response:
 
 
 def run_query(request: Request) -> RunQuery:
-    failed, cancelled = (request.flag(n) if n in request.query else None for n in ("failed", "cancelled"))
+    def flag(name: str) -> bool | None:
+        return request.flag(name) if name in request.query else None
+
     return RunQuery(
         state=request.query.get("state"),
         needs=request.choice("needs", NEEDS),
         labels=request.labels(),
         terms=terms_of(request.query.get("search", "")),
-        failed=failed,
-        cancelled=cancelled,
+        failed=flag("failed"),
+        cancelled=flag("cancelled"),
+        idle=flag("idle"),
         since=request.instant("since"),
         sort=request.choice("sort", get_args(Sort)) or "started_at",
     )

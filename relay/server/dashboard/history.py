@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from relay.core.listing import ApprovalQuery, Outcome
+from relay.core.model import Run
 from relay.display import outcomes
 from relay.search import fold, has_all, texts_in
 from relay.server.catalog import Catalog, Listed
@@ -52,9 +53,12 @@ class History:
             listed, cursor = await self._closed(query, before)
             searched = await self.catalog.whole(listed) if terms else [view for view, _ in listed]
             for (view, call), whole in zip(listed, searched, strict=True):
-                goal = one_line(found.goal) if (found := self.queries.run(view.run)) else ""
+                run = self.queries.run(view.run)
+                goal = one_line(run.goal) if run else ""
                 if not terms or has_all(terms, _searched_text(whole, goal)):
                     result = await self.results.of(self.queries, view)
+                    if result == "running" and not (run and self._is_at_work(run)):
+                        result = None
                     about = {"summary": cards.summary(view, call), "goal": goal, "result": result}
                     rows.append(cards.status(view) | about)
             if not cursor or len(rows) >= PAGE // 2:
@@ -74,6 +78,9 @@ class History:
             for (rule, allow), count in (await self.queries.rule_tally(since)).most_common()
         ]
         return {"rules": rules}
+
+    def _is_at_work(self, run: Run) -> bool:
+        return not run.idle_since and self.catalog.state_of(run) in ("running", "waiting")
 
     async def _closed(self, query: ApprovalQuery, before: int) -> tuple[list[Listed], str | None]:
         _, listed, cursor = await self.catalog.list_approvals(query, before, PAGE)

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from functools import partial
 
 from relay import wire
+from relay.dialects.decoding import event_of
 from relay.display.calls import Call, Calls
 from relay.server.state.queries import Queries
 from relay.server.state.record_search import Filter, lines_in
@@ -28,25 +29,31 @@ class Results:
         """`finished`, `failed` or `running`. None where the call did not run, or its harness does not say."""
         if approval.allow is False or approval.questions or not (run := queries.run(approval.run)):
             return None
-        key, last, busy = (approval.approval, approval.at), run.last_seq, not (run.ended or run.idle_since)
+        key, last = (approval.approval, approval.at), run.last_seq
         if key not in self._known or self._known[key][1] not in (None, last):
             last = min(last, queries.durable)
             state, final = await _read(queries, approval, last)
             self._known[key] = state, None if final else last
             if len(self._known) > KEPT_MAX:
                 self._known.popitem(last=False)
-        state = self._known[key][0]
-        return state if state != "running" or busy else None
+        return self._known[key][0]
 
 
 async def _read(queries: Queries, approval: ApprovalView, last: int) -> tuple[str | None, bool]:
     """The result as of that seq, and whether it is final."""
     calls, number = Calls(), approval.approval
+    # A call that had no result before the next prompt is not running any more.
+    prompted = False
 
     def fold(lines: list[bytes]) -> Call | None:
+        nonlocal prompted
         own = None
         for record in map(wire.decode_record, lines):
-            found = calls.add(record)
+            event = event_of(record) if isinstance(record, wire.EventRecord) else None
+            found = calls.add(record, event)
+            if event and not found and record.seq > number:
+                entry = event.entry()
+                prompted |= entry.role == "prompt" and not entry.task
             if found and record.seq == number:
                 own = found[1]
             if (known := own or call) and known.result_seq:
@@ -65,4 +72,4 @@ async def _read(queries: Queries, approval: ApprovalView, last: int) -> tuple[st
         stride, count = stride * 4, count + len(lines)
     if call.result_seq or count >= RECORDS_AFTER_MAX:
         return call.state if call.state in ("finished", "failed") else None, True
-    return "running" if call.state == "started" and "call" in call.steps else None, False
+    return "running" if call.state == "started" and "call" in call.steps and not prompted else None, False

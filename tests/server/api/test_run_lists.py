@@ -57,6 +57,7 @@ def test_runs_are_filtered_sorted_and_added_up_wherever_they_are(start_daemon, t
         ({"cancelled": 1}, "free"),
         ({"failed": 0, "cancelled": 0, "state": "ended"}, "tie dear"),
         ({"needs": "any"}, "asks"),
+        ({"idle": 1}, ""),
         ({"since": since}, "busy asks dear"),
         ({"label.team": "billing"}, "dear"),
         ({"search": "FIX invoices"}, "busy dear"),

@@ -100,11 +100,14 @@ def test_a_row_is_titled_by_project_and_goal_and_marks_what_is_not_exact(start_d
     assert page.get_by_role("cell", name="$12,345.68").bounding_box()["height"] < 24
     for choice, name in (
         ("Failed", "broke"),
+        ("Idle 1", "shop Fix the invoices"),
         ("Cancelled", "dropped"),
         ("Needs you 1", "shop Fix the invoices"),
     ):
         button(page, choice).click()
         expect(names(page)).to_have_text([name])
+    button(page, "Running 0").click()
+    expect(page.get_by_text("No run matches")).to_be_visible()
     button(page, "All").click()
     for words, name in (("crashed", "broke"), ("rounding fix team=billing", "shop Fix the invoices")):
         page.get_by_role("searchbox").fill(words)
@@ -219,3 +222,19 @@ def test_a_failed_run_says_why_and_its_last_words_do_not_pose_as_the_cause(daemo
     names(page).click()
     expect(page.locator(".facts").first).to_contain_text("turn failed: billing_error")
     expect(page).to_have_title("shop: Fix the cart · relay")
+
+
+def test_a_call_is_not_said_to_run_after_the_next_prompt_or_once_its_run_is_lost(start_daemon, visit):
+    daemon = start_daemon("--lost-after", "1s")
+    agent = daemon.publisher()
+    for id in ("first", "second"):
+        call = line(type="relay.tool_call", id=id, tool="shell", input={"command": id})
+        agent.publish(prompt("Go on"), call, ask(id, id))
+        daemon.decide(daemon.approvals()[-1]["approval"])
+        agent.publish(settled(id=id))
+    page = visit(daemon, "#/history")
+    expect(page.locator(".then > span")).to_have_text(["Running", "Confirmed by the agent"])
+    agent.close()
+    expect(page.locator(".then > span")).to_have_text(["Confirmed by the agent"] * 2)
+    page.get_by_role("link", name="Show in the run").first.click()
+    expect(page.locator(".story > :last-child")).to_have_text(["No result reported"] * 2)

@@ -7,6 +7,7 @@ import { useState } from "../vendor/hooks.js";
 const HOUR_MS = 3_600_000;
 const HOURS_MAX = 48;
 const BARS_MAX = 120;
+const TICKS_MAX = 5;
 // As many as there are colours. The last stands for all the smaller groups.
 const GROUPS_MAX = 7;
 const hourName = new Intl.DateTimeFormat("en-US", { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
@@ -51,7 +52,7 @@ export function Chart({ spent, from, to, measure, by }) {
   const bars = barsOf(spent, from, to, (row) => row[measure], (row) => places.get(row.group));
   const top = roundUp(Math.max(...bars.map(({ amounts }) => sum(amounts)), measure === "usd" ? 0.02 : 2));
   const pointed = bars.find(({ start }) => start === pointedAt);
-  const ticks = [...new Set([bars[0], bars[bars.length >> 1], bars.at(-1)])].filter(Boolean);
+  const isNamed = (index) => (bars.length - 1 - index) % Math.ceil(bars.length / TICKS_MAX) === 0;
   return html`<figure class="chart">
     <figcaption>${pointed ? html`${pointed.title}: <b>${spell(sum(pointed.amounts))}</b>` : "Point at a bar for its amount"}</figcaption>
     <div class="plot" onPointerLeave=${({ pointerType }) => pointerType === "mouse" && point(null)}>
@@ -64,7 +65,7 @@ export function Chart({ spent, from, to, measure, by }) {
             </div>`,
         )}
       </div>
-      <div class="ticks" aria-hidden="true">${ticks.map(({ name }) => html`<span>${name}</span>`)}</div>
+      <div class="ticks" aria-hidden="true">${bars.map(({ name }, index) => html`<span>${isNamed(index) && name}</span>`)}</div>
     </div>
     <table>
       <thead><tr><th>${by}</th><th>Tokens</th><th>Cost</th></tr></thead>

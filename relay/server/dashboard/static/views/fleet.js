@@ -16,7 +16,8 @@ const STATES = new Map([
   ["", ["All", {}]],
   ["needs", ["Needs you", { needs: "any" }]],
   ["waiting", ["Waiting", { state: "waiting" }]],
-  ["running", ["Running", { state: "running" }]],
+  ["running", ["Running", { state: "running", idle: 0 }]],
+  ["idle", ["Idle", { state: "running", idle: 1 }]],
   ["lost", ["Lost", { state: "lost" }]],
   ["ended", ["Ended", { state: "ended" }]],
   ["failed", ["Failed", { failed: 1 }]],
@@ -36,6 +37,8 @@ export function Fleet({ query }) {
   const list = useLive("v1/runs", { ...filter, ...STATES.get(state)[1], sort: SORTS[sort], totals: 1 }, { name: "runs", occasion, pauses: true });
   const counts = useLive("v1/dashboard/counts", filter, { occasion }).answer ?? {};
   const totals = list.answer?.totals;
+  // "Needs you" holds the runs that wait, so only a link asks for those alone.
+  const offered = [...STATES].filter(([name]) => name !== "waiting" || name === state);
   const heading = (name, words, order, kind = "") =>
     html`<div role="columnheader" class="${name} ${kind}" aria-sort=${sort === name ? "descending" : null}>
       <button title=${order} onClick=${() => setQuery({ sort: name })}>${words}${sort === name && html`<${Icon} name="down" />`}</button>
@@ -61,7 +64,7 @@ export function Fleet({ query }) {
         label="State"
         value=${state}
         onChange=${(state) => setQuery({ state })}
-        options=${[...STATES].map(([name, [words]]) => [name, words, name in counts ? count(counts[name]) : undefined])}
+        options=${offered.map(([name, [words]]) => [name, words, name in counts ? count(counts[name]) : undefined])}
       />
       ${picked.map((label) => html`<${Picked} words=${label} onRemove=${() => setQuery({ label: picked.filter((one) => one !== label) })} />`)}
       ${since && html`<${Picked} words="since ${moment(since)}" onRemove=${() => setQuery({ since: "" })} />`}

@@ -22,9 +22,9 @@ const RESULTS = { finished: ["", "Ran and finished"], failed: ["bad", "Ran and f
 
 export function History({ query }) {
   const [show, search, run, since] = ["show", "search", "run", "since"].map((name) => query.get(name) ?? "");
-  // A result comes with a record of its run, and changes no approval.
+  // A result comes with a record of its run, and changes no approval. Nor does the run's being lost.
   const awaited = useRef([]);
-  const occasion = [store.approvalsSeq, ...awaited.current.map((id) => store.runs.get(id)?.seq)].join();
+  const occasion = [store.approvalsSeq, ...awaited.current.flatMap((id) => [store.runs.get(id)?.seq, store.runs.get(id)?.state])].join();
   const list = useLive("v1/dashboard/history", { show, search: search.trim(), run, since }, { name: "approvals", occasion, pauses: true });
   awaited.current = list.rows.filter(mayYetEnd).map((approval) => approval.run);
   const rows = memo(() => list.rows.map((approval) => html`<${Row} key=${approval.approval} approval=${approval} />`), [list.rows]);
@@ -69,7 +69,7 @@ function Row({ approval }) {
     </div>
     <div role="cell" class="call">
       <a class="code" href=${approvalLink(approval.approval)}>${approval.summary || "a call that the harness did not name"}</a>
-      <span class="origin"><${RunTitle} run=${approval} /><${Labels} labels=${{ ...(harness && { harness }), ...otherLabels(approval) }} /></span>
+      <span class="origin"><${RunTitle} run=${approval} />${harness && html`<span class="label">${harness}</span>`}<${Labels} labels=${otherLabels(approval)} /></span>
     </div>
     <div role="cell" class="decision">
       <span><span class="pill ${tone}">${verdict}</span>${" "}${by}</span>

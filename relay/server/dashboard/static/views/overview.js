@@ -8,14 +8,14 @@ import { memo } from "../lib/memo.js";
 import { runLink } from "../lib/route.js";
 import { store } from "../lib/store.js";
 import { useMemo } from "../vendor/hooks.js";
-import { runTitle } from "./widgets.js";
+import { runTitle, stateOf } from "./widgets.js";
 
 const SQUARES_MAX = 1000;
 
 function totals(runs) {
-  const sum = { running: 0, waiting: 0, lost: 0, ended: 0, tokens: 0, usd: null };
+  const sum = { running: 0, idle: 0, waiting: 0, lost: 0, tokens: 0, usd: null };
   for (const run of runs) {
-    sum[run.state] += 1;
+    sum[stateOf(run)] += 1;
     sum.tokens += tokens(run);
     if (run.usd !== null) sum.usd += run.usd;
     sum.usd_estimated ||= run.usd_estimated;
@@ -44,18 +44,19 @@ export function Overview() {
   runs.sort((a, b) => (a.started_at < b.started_at ? -1 : 1));
   const sum = totals(runs);
   const byState = (state) => html`<a href="#/fleet?state=${state}">${count(sum[state])}</a>`;
-  const square = (run) => html`<a key=${run.run} class=${run.state} data-run=${run.run} href=${runLink(run.run)} tabindex="-1"></a>`;
-  const squares = memo(() => runs.slice(-SQUARES_MAX).map(square), [runs.map((run) => run.run + run.state).join()]);
+  const square = (run) => html`<a key=${run.run} class=${stateOf(run)} data-run=${run.run} href=${runLink(run.run)} tabindex="-1"></a>`;
+  const squares = memo(() => runs.slice(-SQUARES_MAX).map(square), [runs.map((run) => run.run + stateOf(run)).join()]);
   // The squares are a picture. For keyboards and screen readers, the fleet's table has the same.
   const describe = ({ target }) => {
     const run = store.runs.get(target.dataset.run);
-    if (run) target.title = visible(`${runTitle(run)}\n${run.state}: ${run.doing}`);
+    if (run) target.title = visible(`${runTitle(run)}\n${stateOf(run)}: ${run.doing}`);
   };
   return html`<aside aria-labelledby="overview">
     <div class="heading"><h2 id="overview">Fleet</h2><p class="end"><a href="#/fleet">All runs</a></p></div>
     <div class="overview panel">
-      <dl class="stats">
+      <dl class="stats states">
         <${Stat} name="Running" value=${byState("running")} tone="running" />
+        <${Stat} name="Idle" value=${byState("idle")} tone="idle" />
         <${Stat} name="Waiting" value=${byState("waiting")} tone="waiting" />
         <${Stat} name="Lost" value=${byState("lost")} tone="lost" />
       </dl>

@@ -5,7 +5,6 @@ import { capital, compact, cost, count, moment, plural, tokenCount, tokens } fro
 import { useFetched } from "../lib/hooks.js";
 import { html } from "../lib/html.js";
 import { download } from "../lib/records.js";
-import { link } from "../lib/route.js";
 import { changed, mayDecide, store, toast } from "../lib/store.js";
 import { rowsOf } from "../lib/timeline_rows.js";
 import { TimelineWindow } from "../lib/timeline_window.js";
@@ -53,7 +52,7 @@ export function Run({ subject: id, query }) {
       <div class="title"><h1>${name || run.goal}</h1><${State} run=${run} /><${Needs} run=${run} /><${BudgetFlag} budget=${run.budget} /></div>
       <div class="controls">${mayDecide() && html`<${Stop} run=${run} />`}</div>
       ${name && run.goal && html`<p class="goal">${run.goal}</p>`}
-      <${Labels} labels=${run.labels} onPick=${(label) => (location.hash = link("fleet", { label }))} />
+      <${Labels} labels=${run.labels} />
     </header>
     <aside aria-label="About this run">
       <${Board} approvals=${own} />

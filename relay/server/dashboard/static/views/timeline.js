@@ -43,7 +43,7 @@ export function Timeline({ loaded, rows, run, query }) {
   const [at, search] = [Number(query.get("at")), query.get("search") ?? ""];
   const target = useMemo(() => at && loaded.holds(at) && rowAt(rows, at)?.key, [rows, at]);
 
-  const busy = run.state !== "ended" && !run.idle;
+  const busy = !["ended", "lost"].includes(run.state) && !run.idle;
   const waiting = [...store.approvals.values()].filter((approval) => approval.run === run.run && approval.state === "pending");
   const inputs = [rows, everything, target, busy, waiting.map(({ approval }) => approval).join(), run.messages];
   const drawn = memo(() => {

@@ -112,7 +112,7 @@ function Call({ row, linked, busy, waits }) {
     ${story}
     ${decision?.entry.detail && html`<blockquote>${decision.entry.detail}</blockquote>`}
     ${answer && html`<p class="answer muted">${answer}</p>`}
-    ${!answer && !inside && state === "failed" && output && html`<p class="answer code cause">${output.trim().split("\n").at(-1).slice(0, 300)}</p>`}`;
+    ${!answer && !inside && state === "failed" && output && html`<p class="answer code cause">${output.trim().split("\n").at(-1).replace(/^(.{160}).+/su, "$1…")}</p>`}`;
 }
 
 /** A request, its decision and its result, in the order in which they came. */

@@ -73,7 +73,7 @@ export const Labels = ({ labels, onPick }) =>
     })}
   </span>`;
 
-function stateOf({ state, failed, outcome, idle }) {
+export function stateOf({ state, failed, outcome, idle }) {
   if (state === "ended") return failed ? "failed" : outcome === "cancelled" ? "cancelled" : state;
   return state === "running" && idle ? "idle" : state;
 }
