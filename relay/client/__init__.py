@@ -3,7 +3,7 @@
 Each name is imported when it is first used, so that a hook pays only for what it needs.
 """
 
-# Importing `typing` for this would take longer than all else that a hook does.
+# Importing `typing` just for this flag would take longer than everything else a hook does.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from relay.client.api import (

@@ -41,7 +41,7 @@ class Address:
 
     @classmethod
     def parse(cls, url: "str | Address | None" = None) -> "Address":
-        """From comma-separated URLs, or else from RELAY_URL. A token in any of them serves for all."""
+        """Parse comma-separated URLs, by default from RELAY_URL. A token in any URL is used for all."""
         if isinstance(url, Address):
             return url
         text = (url or os.environ.get("RELAY_URL") or DEFAULT_URL).strip()
@@ -72,5 +72,5 @@ def _parse_node(url: str) -> tuple[Node, str | None]:
             secure, host, parts.port or (443 if secure else 80), parts.path.rstrip("/")
         ), token or None
     except (KeyError, ValueError):
-        # The URL is not repeated: it may hold a token.
+        # Do not quote the URL in the error: it may hold a token.
         raise RelayError(f"the relay's URL is not one like {DEFAULT_URL}: check --url or RELAY_URL") from None

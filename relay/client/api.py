@@ -1,4 +1,4 @@
-"""Lists runs and approvals, and does to them what a person does."""
+"""Lists runs, approvals and rules, and acts on them as a person would: deciding, answering, cancelling."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,7 +30,7 @@ def runs(
     since: str | None = None,
     sort: str | None = None,
 ) -> Iterator[RunView]:
-    """Newest first, or with the greatest `sort` first, fetched page by page as they are needed."""
+    """Yield runs, newest first or by descending `sort`. Pages are fetched as they are needed."""
     query = run_filters(
         labels,
         state=state,
@@ -53,7 +53,7 @@ def run_filters(labels: Mapping[str, str] | None, **values: str | bool | None) -
 def approvals(
     url: Url = None, *, state: str | None = None, run: str | None = None, questions: bool = False
 ) -> Iterator[ApprovalView]:
-    """Newest first, fetched page by page as they are needed."""
+    """Yield approvals, newest first. Pages are fetched as they are needed."""
     query = _query(state=state, run=run, questions="1" if questions else None)
     for page in pages(Address.parse(url), "/v1/approvals", query, ApprovalPage):
         yield from page.approvals
@@ -89,14 +89,17 @@ async def decide(
     at: str | None = None,
     url: Url = None,
 ) -> int:
-    """Returns the decision's seq once it is durable. Raises `Refused` if another came first."""
+    """Allow or deny a call, and return the decision's seq once it is durable.
+
+    Raises `Refused` if another decision came first.
+    """
     return await _request(url, wire.DecideRequest(approval, allow, scope, note, at))
 
 
 async def answer(
     approval: int, answers: Sequence[str | Sequence[str]], *, at: str | None = None, url: Url = None
 ) -> int:
-    """Answer a question. Give a text, or several, for each of its `questions`."""
+    """Answer a question. Give one text, or a list of texts, for each entry of its `questions`."""
     given = [answers] if isinstance(answers, str) else answers
     lists = [[one] if isinstance(one, str) else list(one) for one in given]
     return await _request(url, wire.AnswerRequest(approval, lists, at))
@@ -105,25 +108,26 @@ async def answer(
 async def edit(
     approval: int, changes: Mapping[str, Any], *, note: str = "", at: str | None = None, url: Url = None
 ) -> int:
-    """Allow a call once, with these of its `editable` fields replaced."""
+    """Allow a call once, with `changes` replacing some of its `editable` fields."""
     return await _request(url, wire.EditRequest(approval, dict(changes), note, at))
 
 
 async def tell(run: str, text: str, *, key: str = "", url: Url = None) -> int:
-    """Returns the message's seq once it is durable. The run's `messages` show whether it has arrived.
+    """Send a message to a run, and return the message's seq once it is durable.
 
-    To try again after `Unreachable` without saying it twice, give both tries the same `key`.
+    The run's `messages` show whether it has arrived. To retry after `Unreachable` without sending it twice,
+    give both tries the same `key`.
     """
     return await _request(url, wire.TellRequest(run, text, key or naming.new_id("m")))
 
 
 async def dismiss(run: str, *, since: str | None = None, url: Url = None) -> int:
-    """Take an idle run out of the inbox until it next speaks."""
+    """Take an idle run out of the inbox until its next turn ends."""
     return await _request(url, wire.DismissRequest(run, since))
 
 
 async def cancel(run: str, reason: str = "", *, url: Url = None) -> int:
-    """Ask a run to stop, denying what it waits for."""
+    """Ask a run to stop, and deny its pending requests."""
     return await _request(url, wire.CancelRequest(run, reason))
 
 
@@ -133,12 +137,15 @@ async def end(run: str, *, url: Url = None) -> int:
 
 
 def rules(url: Url = None) -> list[RuleView]:
-    """Those in force: the journal's, newest first, and then those of the settings file."""
+    """Return the rules in force: the journal's, newest first, and then the settings file's."""
     return transport.get(Address.parse(url), "/v1/rules", {}, RuleList).rules
 
 
 async def add_rule(rule: Mapping[str, Any], *, lasts: str | float | None = None, url: Url = None) -> int:
-    """`rule` has the keys of a `[[rule]]` table. `lasts` is a duration such as "8h", or seconds."""
+    """Add a rule to the journal.
+
+    `rule` has the keys of a `[[rule]]` table. `lasts` is a duration such as "8h", or seconds.
+    """
     return await _request(url, wire.AddRuleRequest(dict(rule), lasts, naming.new_id("k")))
 
 
@@ -151,7 +158,7 @@ def _query(**values: str | None) -> dict[str, str]:
 
 
 async def _request(url: Url, request: wire.Request) -> int:
-    """Asking twice does no harm, so a node that fails is followed by the next."""
+    """Send a request, trying each node in turn. Requests are idempotent, so a repeat does no harm."""
     address = Address.parse(url)
     for _ in address.nodes[1:]:
         try:

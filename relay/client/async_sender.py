@@ -1,4 +1,4 @@
-"""Drives a `Sender` over asyncio and websockets, for processes that stay."""
+"""Drives a `Sender` over asyncio and websockets, for long-lived processes."""
 
 import asyncio
 import logging
@@ -32,7 +32,7 @@ class AsyncSender(Sender):
         self._sendable.set()
 
     async def talk(self) -> None:
-        """Send and listen until the relay is lost. It ends only by raising."""
+        """Send and receive until the connection is lost. Never returns: it always ends by raising."""
         while True:
             try:
                 await self._talk_once()

@@ -1,4 +1,4 @@
-"""One stream's lines that the relay has not acknowledged: the older in a spool file, the rest in memory."""
+"""Holds one stream's unacknowledged lines: the older ones in a spool file, and the rest in memory."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def delivered(message: wire.Told, resumes: bool = False) -> bytes:
 
 
 def stand_in(line: bytes) -> bytes:
-    """What takes the place of a line that is too large. It depends on the line alone, not on the limit."""
+    """Return the note that replaces an oversized line. It is the same whatever the size limit was."""
     stored, text = wire.as_stored(line), _left_out(line).encode()
     return b'%b%d,%d],"text":"%b"}' % (wire.STAND_IN_START, len(stored), crc32(stored), text)
 
@@ -38,7 +38,10 @@ def _left_out(line: bytes) -> str:
 
 
 def _digests(line: bytes) -> list[str]:
-    """Of each form in which the relay may have it. Version 0.1 sent a plain note for a stand-in."""
+    """Return the digest of each form that the relay may have stored the line in.
+
+    These are the line itself, its stand-in, and the plain note that version 0.1 used as a stand-in.
+    """
     return list(map(wire.line_digest, (wire.as_stored(line), stand_in(line), note(_left_out(line)))))
 
 
@@ -49,7 +52,7 @@ class Backlog:
         self._file = file
         self._memory: deque[bytes] = deque()
         self._last_line: bytes | None = None
-        # Where the first line is in the file. Each line takes its length and a newline.
+        # The file offset of the first unacknowledged line.
         self._offset = header.skip
         self._sent = 0
         self.sent_bytes = 0
@@ -63,7 +66,7 @@ class Backlog:
             for line in file.read(self._offset):
                 self.on_disk += 1
                 size += len(line) + 1
-            # The process may have died in the middle of a line.
+            # Cut off a partial last line, left by a process that died while writing it.
             file.truncate(size)
 
     @classmethod
@@ -111,7 +114,8 @@ class Backlog:
         self._memory += lines
         self.memory_bytes += sum(map(len, lines)) + len(lines)
         if self._file:
-            # Whoever inherits the file must know every line that the relay may have.
+            # Once there is a spool file, it must hold every line that is sent, or a process that takes it
+            # over could not resume the stream.
             self.spill()
 
     def lines(self, skip: int = 0, skip_bytes: int = 0) -> Iterator[bytes]:
@@ -120,7 +124,10 @@ class Backlog:
         yield from islice(self._memory, max(0, skip - self.on_disk), None)
 
     def next_lines(self, bytes_max: int) -> tuple[list[bytes], int]:
-        """Lines that now count as sent, within that size unless there is only one, and the last one's pos."""
+        """Mark the next lines as sent, and return them with the last one's pos.
+
+        They fit in `bytes_max`, except that a single line is returned whatever its size.
+        """
         batch: list[bytes] = []
         size = 0
         for line in self.lines(self._sent, self.sent_bytes) if self.has_unsent else ():
@@ -154,13 +161,17 @@ class Backlog:
             self._remove_file()
 
     def resume(self, welcome: wire.Welcome) -> bool:
-        """Go on where the relay is. False if its stream is not this one, as after a restore from a backup."""
+        """Continue from the relay's position in the stream.
+
+        Returns False if the relay's copy of the stream differs from ours, as after a restore from a backup.
+        """
         self._sent = self.sent_bytes = 0
         ahead = welcome.pos - self.acknowledged
         if ahead < 0:
             return False
         if ahead > len(self):
-            # A dead process had sent more than it could spool. No other has used this stream's name.
+            # The process that left this file sent more lines than it could spool. Stream ids are unique, so
+            # the extra lines are its own.
             self.acknowledge(self.end)
             self.acknowledged, self._last_line, self._header.last = welcome.pos, None, [welcome.last or ""]
             return True
@@ -171,7 +182,7 @@ class Backlog:
         return True
 
     def start_over(self) -> None:
-        """Number what is left from 1, in a new stream."""
+        """Move the remaining lines to a new stream, numbered from 1."""
         self._header.stream, self._header.last = new_id("s"), []
         self.acknowledged, self._last_line = 0, None
         if self._file:
@@ -201,7 +212,7 @@ class Backlog:
                 self._remove_file()
 
     def close(self) -> None:
-        """Leave what remains to whoever comes next."""
+        """Spool the remaining lines, and unlock the file so that another process can send them."""
         self.spill()
         if not self.on_disk:
             self._remove_file()

@@ -1,4 +1,4 @@
-"""What the blocking and the asynchronous publisher share: a run's stream, its requests and its cancel."""
+"""What `Publisher` and `AsyncPublisher` share: a run's stream, its requests and its cancellation."""
 
 import asyncio
 import atexit
@@ -33,7 +33,7 @@ log = logging.getLogger("relay")
 
 
 class BasePublisher(Reporter):
-    """All that never waits. Every method may be called from any thread."""
+    """The publisher methods that never block. Each may be called from any thread."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class BasePublisher(Reporter):
         on_cancel: Callable[[wire.Cancelled], None] | None = None,
         takes_messages: bool = False,
     ) -> None:
-        """Connects in the background. Raises `RelayError` for a wrong setting, not for an absent relay."""
+        """Connect in the background. A bad setting raises `RelayError`; an unreachable relay does not."""
         if run is not None and not wire.ID.fullmatch(run):
             raise RelayError(f"a run's id is {wire.ID_RULE}: {run[:128]!r} is not")
         if dialect is not None and dialect not in DIALECTS:
@@ -80,17 +80,17 @@ class BasePublisher(Reporter):
 
     @property
     def cancelled(self) -> wire.Cancelled | None:
-        """Who asked this run to stop, and why."""
+        """Who asked this run to stop and why, or None if it is not cancelled."""
         cancellation = self._cancellation
         return cancellation.result() if cancellation.done() else None
 
     @property
     def error(self) -> RelayError | None:
-        """Why the publisher has stopped trying, as after a refused token."""
+        """The error that made the publisher give up, such as a refused token, or None."""
         return self._worker.error
 
     def publish(self, event: object) -> None:
-        """Hand over a dict, struct, dataclass or pydantic model, or JSON text. It never blocks or raises."""
+        """Queue a dict, struct, dataclass, pydantic model or JSON text. Never blocks or raises."""
         self._worker.put(as_line(event))
 
     def publish_prompt(self, event: object) -> None:
@@ -98,7 +98,7 @@ class BasePublisher(Reporter):
         self._prompt(as_line(event), wire.SEQ_MAX)
 
     def confirm_message(self, message: wire.Told) -> None:
-        """Say that the agent has a message that was received with `confirm=False`."""
+        """Confirm that the agent has a message that was received with `confirm=False`."""
         self._prompt(delivered(message), message.seq)
 
     def start(self, goal: str = "") -> None:
@@ -122,7 +122,7 @@ class BasePublisher(Reporter):
         return request.future
 
     def settle(self, id: str, allowed: bool | None, *, by: str = "", task: str = "") -> None:
-        """Say how a request came out, where the harness's own events do not."""
+        """Report how a request came out, for a harness whose own events do not say."""
         self._worker.put_now(settled(_whole(id), allowed, _whole(by), _whole(task)))
 
     def _prompt(self, line: bytes, before: int) -> None:
@@ -134,7 +134,7 @@ class BasePublisher(Reporter):
             self._cancellation = uncancellable()
 
     def _take_message(self, confirm: bool) -> tuple[wire.Told | None, Future[None] | None]:
-        """A message, or else what to wait for. Neither, once none can come."""
+        """Return (message, None), or (None, a future to wait on), or (None, None) once closed."""
         if self._mailbox is None:
             raise RelayError("this publisher gets no messages: make it with takes_messages=True")
         arrival = self._mailbox.arrival
@@ -151,14 +151,14 @@ class BasePublisher(Reporter):
         if future not in self._unsent:
             self._asking[future] = event["id"]
         if cancel := self.cancelled:
-            # It came just now, perhaps too early to deny this request.
+            # The cancel arrived just now, perhaps before the worker had this request to deny.
             with suppress(InvalidStateError):
                 future.set_result(answer_to(cancel))
         return future
 
     def _conclude(self, future: Future[Answer], answer: Answer | None) -> None:
         id = self._asking.pop(future, None)
-        # An abandoned request is closed already, and its id may by now be that of a newer one.
+        # Do not settle an abandoned request: it is already closed, and a newer one may have reused its id.
         if id is not None and (answer is None or answer.how != "abandoned"):
             self.settle(id, bool(answer), by="" if answer is not None and answer.decided else "the agent")
 
@@ -168,7 +168,7 @@ class BasePublisher(Reporter):
         return flushed
 
     def begin_closing(self, timeout: float = CLOSE_SECONDS) -> Future[Remainder]:
-        """`close`, without waiting for it."""
+        """Start closing, and return a future for what `close` would return."""
         if self._worker.forked:
             (nothing := Future[Remainder]()).set_result(Remainder())
             return nothing
@@ -196,10 +196,10 @@ class BasePublisher(Reporter):
 
 
 def outcome_of(error: BaseException | None) -> str:
-    """How a run ended that did not say."""
+    """Return the outcome for a run that stopped without reporting one."""
     return "interrupted" if isinstance(error, KeyboardInterrupt | asyncio.CancelledError) else "error"
 
 
 def _whole(text: str) -> str:
-    """As the journal stores it."""
+    """Replace lone surrogates, as the journal does, so that the text matches what was stored."""
     return re.sub("[\ud800-\udfff]", "\ufffd", text)

@@ -1,4 +1,4 @@
-"""`watch`, `decide`, `cancel` and `end` for scripts without an event loop. Each is its async namesake."""
+"""Blocking versions of `watch`, `decide` and the other async functions, for scripts with no event loop."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
@@ -24,7 +24,7 @@ def _iterated(
 ) -> Callable[Arguments, Generator[Result, None, None]]:
     @wraps(function)
     def iterate(*arguments: Arguments.args, **options: Arguments.kwargs) -> Generator[Result, None, None]:
-        # The loop runs only while an item is awaited, so the script may block, and decide, between two.
+        # The loop runs only while the next item is awaited, so between items the script may call `decide`.
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             items = function(*arguments, **options)
             while (item := runner.run(_next(items))) is not None:

@@ -1,4 +1,4 @@
-"""What can go wrong between a client and the relay. Each message is one sentence, and holds no token."""
+"""The client's errors. Each message is one sentence, and never contains a token."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import re
 from relay.text import one_line
 from relay.wire import OVER_QUOTA, Close
 
-# Besides 5xx: a proxy on the way says these when it is busy.
+# Statuses that a busy proxy may send. Like 5xx, they are worth a retry.
 BUSY_STATUSES = (408, 429)
 FINAL_CLOSES = (Close.REVOKED, Close.FORBIDDEN, Close.REPLACED, Close.INVALID)
 CHECK_URL = "check --url or RELAY_URL"
@@ -17,7 +17,7 @@ class RelayError(Exception):
 
 
 class Unreachable(RelayError):
-    """The relay is away or busy. Trying again may work."""
+    """The relay is down or busy. Trying again may work."""
 
 
 class OverQuota(Unreachable):
@@ -25,12 +25,12 @@ class OverQuota(Unreachable):
 
     @property
     def counts(self) -> str:
-        """`connections`, `runs`, `requests` or `bytes`."""
+        """What the quota counts: `connections`, `runs`, `requests` or `bytes`."""
         return found[1] if (found := re.match(OVER_QUOTA, str(self))) else ""
 
 
 class Refused(RelayError):
-    """The relay said no, and would again. `code` is its error code, HTTP status or close code."""
+    """The relay refused, and a retry will not help. `code` is its error code, HTTP status or close code."""
 
     def __init__(self, message: str, code: int | str) -> None:
         super().__init__(message)
@@ -64,7 +64,10 @@ def explain_status(node: object, status: int, body: bytes) -> RelayError:
 
 
 def explain_failure(node: object, ca_file: str | None, error: Exception) -> RelayError:
-    """Of connecting. TLS errors are known by their attributes, since a hook cannot afford to import ssl."""
+    """Turn a failure to connect into a client error.
+
+    TLS errors are recognised by their attributes, since importing ssl would slow every hook down.
+    """
     if distrust := getattr(error, "verify_message", None):
         remedy = (
             f"check that {ca_file} holds its CA, and that it names this host"

@@ -22,7 +22,7 @@ _encode = msgspec.json.Encoder(enc_hook=_as_json).encode
 
 
 def as_line(event: object) -> bytes:
-    """Text is taken for JSON already. What cannot be written becomes a note."""
+    """Encode an event as JSON. Text and bytes count as JSON already. A failure becomes a note."""
     try:
         if isinstance(event, bytes):
             return event
@@ -31,7 +31,7 @@ def as_line(event: object) -> bytes:
         try:
             return _encode(event)
         except UnicodeEncodeError:
-            # Half a surrogate pair, from text cut short: this encoder escapes it.
+            # Text that was cut short can end in half a surrogate pair, which `json` escapes.
             return json.dumps(event, default=_as_json).encode()
     except Exception as error:
         return note(f"an event was left out: it cannot be written as JSON ({type(error).__name__})")

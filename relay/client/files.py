@@ -1,4 +1,4 @@
-"""Where the relay keeps a user's own files, and how one is written whole or not at all."""
+"""Locates the user's config directory, and writes files atomically."""
 
 import os
 import tempfile
@@ -13,11 +13,11 @@ def config_directory() -> Path:
 
 
 def replace_file(path: str | os.PathLike[str], data: bytes, *, mode: int) -> None:
-    """A symbolic link stays, and the file that it leads to is replaced."""
+    """Write a file atomically. If `path` is a symbolic link, replace its target and keep the link."""
     target = os.path.realpath(path)
     try:
         os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
-        # Such a file is its owner's alone from the start.
+        # mkstemp creates the file with mode 0600, so no other user can read it meanwhile.
         descriptor, draft = tempfile.mkstemp(prefix=".relay-", dir=os.path.dirname(target))
         try:
             with open(descriptor, "wb") as file:

@@ -1,14 +1,14 @@
 """Masks API keys of well-known formats, and private keys.
 
-An agent chooses the text, and could dress a command up as a key. So only letters, digits and `_+-` are ever
-hidden: no space, slash, quote or other character that means something to a shell.
+An agent could disguise a command as a key, to hide it from the person who approves. So only letters, digits
+and `_+-` are ever masked: never a space, slash, quote or other character that means something to a shell.
 """
 
 import re
 
 from relay.text import MASK
 
-# Each prefix, with the least number of characters that follow it.
+# Each key prefix, with a pattern for the characters that follow it.
 FORMATS = {
     **dict.fromkeys(("sk-ant-", "sk-proj-", "sk-svcacct-", "sk-admin-", "sk-or-"), r"[\w-]{20,}"),
     **dict.fromkeys(("sk-", "gsk_", "xai-", "hf_", "npm_"), r"[A-Za-z0-9]{32,}"),
@@ -20,12 +20,12 @@ FORMATS = {
     **dict.fromkeys(("relay_publish_", "relay_view_", "relay_decide_"), r"[0-9a-f]{32,}"),
     "AIza": r"[\w-]{35,}",
 }
-# A piece of base64 that is this long is no name of a program or a directory.
+# A run of base64 this long is unlikely to be the name of a program or a directory.
 KEY_LINE_CHARS_MIN = 32
 
 _PRIVATE = "PRIVATE KEY"
 _AWS_NAMES = ("secret_access_key", "SECRET_ACCESS_KEY", "SecretAccessKey")
-# Text that holds a key holds one of these.
+# A quick test: any text with a key in it contains one of these.
 CLUES = (*FORMATS, *_AWS_NAMES, _PRIVATE, "eyJ")
 
 # The patterns are compiled on first use, since most hooks see no key.
@@ -33,7 +33,7 @@ CLUES = (*FORMATS, *_AWS_NAMES, _PRIVATE, "eyJ")
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\d\[]m))"
 _JWT_SIGNATURE = r"(?a)(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.([\w-]{32,})"
 _AWS_SECRET = rf"""(?:{"|".join(_AWS_NAMES)})[\\"' :=]{{1,12}}([A-Za-z0-9+/]{{40}})(?![A-Za-z0-9+/])"""
-# What stands between the lines of a key: line breaks, escaped or not, quotes, indents and line numbers.
+# What may separate the lines of a key: line breaks, escaped or not, quotes, indents and line numbers.
 _GAP = r"(?:\\++[nrt]?|[^A-Za-z0-9+/]|[0-9+]++(?![A-Za-z0-9+/]))*+"
 _HEADER = r"(?:Proc-Type: 4,ENCRYPTED|DEK-Info: [\w-]+,[0-9A-F]+|(?:Version|Comment): [^\n\\]*+)"
 _KEY_LINE = rf"{_GAP}([A-Za-z0-9+/]{{{KEY_LINE_CHARS_MIN},}}+)"
@@ -43,7 +43,8 @@ _WORD = r"[A-Z0-9]+|[A-Z]?[a-z0-9]*+(?:[A-Z][a-z0-9]{3,}+)*+"
 
 
 def mask_keys(text: str) -> str:
-    # Private keys first: a line of one could hold what looks like another key, and masking that would end it.
+    # Mask private keys first. A line of one may look like an API key, and a mask there would end the private
+    # key early and leave the rest visible.
     if _PRIVATE in text:
         text = _mask_private_keys(text)
     for prefix, rest in FORMATS.items():
@@ -65,7 +66,7 @@ def mask_keys_in_lines(lines: list[str]) -> list[str]:
 
 
 def _mask_private_keys(text: str) -> str:
-    """A key ends at the first thing that is no line of base64, whether or not an END line follows."""
+    """Mask each private key up to the first text that is not base64, with or without an END line."""
     begin, key_line, last_line = map(re.compile, (_BEGIN, _KEY_LINE, _LAST_KEY_LINE))
     pieces, done = [], 0
     while found := begin.search(text, done):
@@ -78,7 +79,7 @@ def _mask_private_keys(text: str) -> str:
 
 
 def _mask_base64(line: str) -> str:
-    """`/usr/bin/reboot` is base64 too, so slashes stay, and so does whatever reads as a word between them."""
+    """Mask a line of base64, but keep slashes and words, since `/usr/bin/reboot` is base64 too."""
 
     def hide(piece: re.Match[str]) -> str:
         return piece[0] if len(piece[0]) < KEY_LINE_CHARS_MIN and re.fullmatch(_WORD, piece[0]) else MASK
@@ -87,5 +88,5 @@ def _mask_base64(line: str) -> str:
 
 
 def _with_group(found: re.Match[str], replacement: str) -> str:
-    """The match, with the group that ends it replaced."""
+    """Return the matched text with group 1, which must end the match, replaced."""
     return found.string[found.start() : found.start(1)] + replacement

@@ -1,4 +1,4 @@
-"""Finds the files to send, and puts each subagent's file with that of its session."""
+"""Finds the files to send, and groups each subagent's file with its session's file."""
 
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -27,11 +27,11 @@ def files_in(folder: Path) -> list[str]:
 
 
 def by_session(names: Iterable[str], dialect: str) -> list[File]:
-    """These files in their order, less those of subagents, which their session's file then holds."""
+    """Return the files in order, with each subagent's file moved under its session's file."""
     files = [_look_at(name, dialect) for name in names]
     given = {Path(file.name).absolute() for file in files}
     for file in [file for file in files if file.log]:
-        # Claude Code keeps them in a folder that is named like the session's transcript.
+        # Claude Code keeps subagents' files in a folder named after the session's transcript.
         beside = files_in(Path(file.name).with_suffix("") / "subagents")
         files += [_look_at(name, dialect) for name in beside if Path(name).absolute() not in given]
     sessions = {file.log.session: file for file in reversed(files) if file.log and not file.log.subagent}
@@ -47,7 +47,7 @@ def by_session(names: Iterable[str], dialect: str) -> list[File]:
 
 
 def _look_at(name: str, dialect: str) -> File:
-    # A pipe can be read only once. What cannot be read is reported when its turn comes.
+    # Do not peek into a pipe, which can be read only once. An unreadable file is reported when it is sent.
     if name != "-" and Path(name).is_file():
         with suppress(OSError), closing(Source(name, follow=False)) as source:
             return File(name, recognise(source.opening_lines(), dialect))

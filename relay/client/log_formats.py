@@ -1,4 +1,4 @@
-"""Tells from its first lines which agent wrote a file, and for which session."""
+"""Recognises from a file's first lines which agent wrote it, and for which session."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -19,14 +19,14 @@ HARNESSES = {
     opencode.NAME: "opencode",
 }
 OPENING_LINES_MAX = 200
-# Rows that open a transcript, before its first message.
+# Row types that open a Claude Code transcript, before its first message.
 _TRANSCRIPT_OPENINGS = ("api-request-route", "queue-operation", "permission-mode", "file-history-snapshot")
 _OPENCODE_PARTS = ("step_start", "step_finish", "text", "tool_use", "reasoning")
 
 
 class Log(Struct):
     dialect: str
-    # For a subagent's file, that of the session which it worked for.
+    # For a subagent's file, this is its parent's session.
     session: str = ""
     directory: str = ""
     started_at: str = ""
@@ -38,7 +38,7 @@ class Log(Struct):
 
 
 class Marks(Struct):
-    """The fields of a line that say where it belongs, in any of the formats."""
+    """The fields that give a line's type, time and session, in any of the log formats."""
 
     type: Any = None
     timestamp: Any = None
@@ -68,7 +68,7 @@ def marks_of(line: bytes) -> Marks:
 
 
 def recognise(lines: Iterable[bytes], declared: str = "") -> Log | None:
-    """None if these lines open no known log. `declared` is a dialect, or the name of the agent."""
+    """Return the log that these lines begin, or None. `declared` is a dialect or an agent's name."""
     log = Log(declared) if declared in HARNESSES else None
     for line in islice(lines, OPENING_LINES_MAX):
         try:
@@ -85,14 +85,15 @@ def recognise(lines: Iterable[bytes], declared: str = "") -> Log | None:
 
 
 def is_foreign(lines: list[bytes]) -> bool:
-    """Whether these lines are an unknown harness's, and guessing would take some for broken ones."""
+    """Whether the lines come from an unknown harness, so that guessing a dialect would reject some."""
     known = unknown = misfits = 0
     for line, event in zip(lines, decode_lines(list(lines)), strict=True):
         if isinstance(event, Event):
             known += _is_of_other_dialect(event) and event.dialect != "relay"
             unknown += isinstance(event, Other)
         elif name := _text(marks_of(line).type):
-            # Kept as `other`, a broken request would wait for ever with nobody told.
+            # A broken request must be rejected: stored as `other`, it would wait for ever and nobody would
+            # know.
             if name.startswith(("relay.", "approval_")):
                 return False
             misfits += 1
@@ -131,7 +132,7 @@ def _dialect_of(row: dict[str, Any]) -> str:
 
 
 def _learn(log: Log, row: dict[str, Any], marks: Marks) -> bool:
-    """Returns whether there is no more to learn."""
+    """Fill in `log` from one row, and return whether it is now complete."""
     log.started_at = log.started_at or marks.at
     match row:
         case {"type": "session_meta", "payload": {"id": str(thread)} as meta}:
@@ -144,7 +145,7 @@ def _learn(log: Log, row: dict[str, Any], marks: Marks) -> bool:
 
 
 def _parent_of(meta: dict[str, Any]) -> str:
-    """Older rollouts name only a subagent's parent, and not the session."""
+    """Return a subagent's parent thread, for older Codex logs that do not name the session."""
     match meta:
         case {"source": {"subagent": {"thread_spawn": {"parent_thread_id": str(parent)}}}}:
             return parent

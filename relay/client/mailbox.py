@@ -1,4 +1,4 @@
-"""Holds a person's messages between their arrival and the agent's next look. Any thread may use it."""
+"""Holds a person's messages until the agent asks for them. Safe to use from any thread."""
 
 import math
 import threading
@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from relay import wire
 from relay.threads import uncancellable
 
-# The relay lets far fewer wait for one run.
+# Far more than the relay lets wait for one run.
 MESSAGES_MAX = 100
 
 
@@ -17,9 +17,10 @@ class Mailbox:
     def __init__(self) -> None:
         self.closed = False
         self._lock = threading.Lock()
-        # Each with the time, by the monotonic clock, at which the relay gives it up.
+        # Each message with its expiry time on the monotonic clock.
         self._waiting: deque[tuple[wire.Told, float]] = deque(maxlen=MESSAGES_MAX)
-        # With the text, because a relay that was restored from a backup uses a seq again.
+        # Messages already handed out. The text is compared too, since a relay restored from a backup reuses
+        # seqs.
         self._taken: deque[tuple[int, str]] = deque(maxlen=MESSAGES_MAX)
         self._arrival: Future[None] = uncancellable()
 
@@ -40,11 +41,11 @@ class Mailbox:
 
     @property
     def arrival(self) -> Future[None]:
-        """Done at the next `put`, or at `close`. Get it before looking, so as to miss nothing."""
+        """A future that completes at the next `put` or `close`. Get it before `take`, to avoid a race."""
         return self._arrival
 
     def clear(self) -> None:
-        """The connection is gone, and the relay may hand these to another."""
+        """Drop the waiting messages on a disconnect, since the relay may give them to another publisher."""
         with self._lock:
             self._waiting.clear()
 

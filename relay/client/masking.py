@@ -1,4 +1,4 @@
-"""Takes secrets out of a line before it leaves the process, for the spool or for the relay."""
+"""Masks secrets in a line before it is written to the spool or sent to the relay."""
 
 import base64
 import os
@@ -21,10 +21,10 @@ _decode = msgspec.json.Decoder(float_hook=float).decode
 
 
 class Mask:
-    """The token, each line of RELAY_MASK, the given patterns, and with `keys`, keys of well-known formats.
+    """Masks the token, the patterns in RELAY_MASK and `patterns`, and with `keys`, well-known key formats.
 
-    They are matched against a line's strings as a person reads them, so JSON's escapes hide nothing and
-    a greedy pattern cannot break the line. A line with no match keeps its bytes.
+    Patterns are matched against a line's decoded strings, so JSON escapes cannot hide a secret and a greedy
+    pattern cannot break the JSON. A line with no match keeps its bytes.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Mask:
             _compile(pattern, f"RELAY_MASK line {n}") for n, pattern in enumerate(configured, 1)
         ]
         self._patterns += [_compile(pattern, f"mask pattern {n}") for n, pattern in enumerate(given, 1)]
-        # Every line that needs a closer look contains one of these.
+        # A quick test: a line is decoded only if it contains one of these. The empty clue matches every line.
         self._clues = {b""} if self._patterns else set()
         if token and len(token) >= TOKEN_CHARS_MIN:
             forms = [token, quote(token, safe=""), *_in_base64(token.encode())]
@@ -48,8 +48,8 @@ class Mask:
             self._clues |= {b"\\u00", *map(str.encode, CLUES)}
 
     def clean(self, line: bytes) -> bytes:
-        """One masked line, in the form that the relay counts. Empty if there is nothing to send."""
-        # JSON has line breaks only between its tokens.
+        """Return the line masked and trimmed as the relay would trim it. Empty if it is blank."""
+        # JSON has raw line breaks only between tokens, so spaces can safely replace them.
         line = b"".join(wire.split_lines(line.replace(b"\n", b" ")))
         if not any(map(line.__contains__, self._clues)):
             return line
@@ -59,7 +59,7 @@ class Mask:
             masked = self._walk(value)
             return line if masked == value else msgspec.json.encode(masked)
         except (msgspec.DecodeError, RecursionError):
-            # The relay keeps the text of a line that it rejects.
+            # Mask invalid JSON as plain text, since the relay stores the lines that it rejects.
             text = stored.decode()
             return line if (masked := self._walk(text)) == text else masked.encode()
 
@@ -78,7 +78,10 @@ class Mask:
 
 
 def _in_base64(secret: bytes) -> Iterator[str]:
-    """As it shows in a `bytes` value or a Basic credential: the characters that are its alone."""
+    """Yield the secret's base64 at each of the three alignments, as in `bytes` or a Basic credential.
+
+    Characters at the ends that also depend on the neighbouring bytes are left out.
+    """
     for shift in range(3):
         first, end = (shift * 4 + 2) // 3, (shift + len(secret)) * 4 // 3
         yield base64.b64encode(bytes(shift) + secret)[first:end].decode()
@@ -94,5 +97,5 @@ def _compile(pattern: str | re.Pattern[str], place: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern)
     except re.error as error:
-        # The pattern is not repeated: it may be the secret itself.
+        # Do not quote the pattern in the error: it may be the secret itself.
         raise RelayError(f"{place} is not a regular expression: {error.msg}") from None

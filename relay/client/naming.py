@@ -14,20 +14,20 @@ def new_id(prefix: str) -> str:
 
 
 def as_run_id(name: str) -> str:
-    """A harness's name for a session, changed only if it breaks the rule for ids."""
+    """Turn a harness's session name into a run id. A name that is already a valid id is unchanged."""
     if wire.ID.fullmatch(name):
         return name
     return f"{_plain(name)}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
 
 
 def run_labels(harness: str, directory: str | None, given: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Host, project and harness, under RELAY_LABELS, under those that were given."""
+    """Return the host, project and harness labels, overridden by RELAY_LABELS and then by `given`."""
     labels = {"host": os.uname().nodename, "project": _project(directory), "harness": harness}
     return _fit(labels) | chosen_labels(given)
 
 
 def chosen_labels(given: Mapping[str, str] | None) -> dict[str, str]:
-    """RELAY_LABELS, under those that were given."""
+    """Return the labels in RELAY_LABELS, overridden by `given`."""
     labels = _parse(os.environ.get("RELAY_LABELS", "")) | dict(given or {})
     for key in labels:
         if not wire.LABEL_KEY.fullmatch(key):
@@ -53,7 +53,7 @@ def _parse(text: str) -> dict[str, str]:
 
 
 def _project(directory: str | None) -> str:
-    """The name of the repository that a directory is in, or else its own."""
+    """Return the name of the git repository that contains the directory, or else the directory's name."""
     try:
         start = place = os.path.abspath(directory or ".")
     except OSError:

@@ -1,6 +1,6 @@
-"""Reaches a relay's port: directly, or through the forward proxy that the environment names. It all blocks.
+"""Opens a blocking TCP connection to a relay, directly or through the proxy that the environment names.
 
-What only TLS or a proxy needs is imported late, since a hook has no time to spare.
+Modules that only TLS or a proxy needs are imported late, to keep hooks fast.
 """
 
 import os
@@ -24,7 +24,10 @@ def seconds_until(deadline: float) -> float:
 
 
 def open_socket(node: Node, deadline: float) -> socket.socket:
-    """Raises `OSError` where the relay is at fault. Looking a name up may outlast the deadline."""
+    """Connect to a node. A name lookup may outlast the deadline.
+
+    Raises `OSError` if the relay cannot be reached, and a `RelayError` if the proxy is at fault.
+    """
     proxy = _proxy_for(node)
     opened = _tunnel(node, *proxy, deadline) if proxy else _connect(node, deadline)
     opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -41,7 +44,7 @@ def tls_context(ca_file: str | None) -> "ssl.SSLContext":
 
 
 def _connect(node: Node, deadline: float) -> socket.socket:
-    """Each of the host's addresses gets its share of the time."""
+    """Try each of the host's addresses, giving each an equal share of the remaining time."""
     *others, last = (found[4][0] for found in socket.getaddrinfo(node.host, None, type=socket.SOCK_STREAM))
     for tried, host in enumerate(others):
         with suppress(OSError):
@@ -51,7 +54,7 @@ def _connect(node: Node, deadline: float) -> socket.socket:
 
 
 def _proxy_for(node: Node) -> tuple[str, str] | None:
-    """The variable that applies, and its value."""
+    """Return the name and value of the proxy variable that applies to this node, if any."""
     if is_loopback(node.host) or not any(
         name.lower() in ("http_proxy", "https_proxy") for name in os.environ
     ):
@@ -77,7 +80,7 @@ def _tunnel(node: Node, variable: str, url: str, deadline: float) -> socket.sock
             raise ValueError
         connection = http.client.HTTPConnection(proxy.hostname, proxy.port, timeout=seconds_until(deadline))
     except (ValueError, http.client.InvalidURL):
-        # The URL is not repeated: it may hold a password.
+        # Do not quote the URL in the error: it may hold a password.
         remedy = f"write http://HOST:PORT, or add {node.host} to NO_PROXY"
         raise Refused(f"{variable} names no HTTP proxy: {remedy}", "proxy") from None
     headers = {}

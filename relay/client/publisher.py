@@ -59,9 +59,10 @@ class Publisher(BasePublisher):
         timeout: float | None = None,
         editable: Iterable[str] = (),
     ) -> Answer:
-        """Wait for a decision, also while the relay is away. Only a decision can allow the call.
+        """Ask to make a call, and wait for a decision, even while the relay is down.
 
-        A person may change the fields that `editable` names. Then run `answer.input`, and not your own.
+        Only a decision can allow the call. A person may change the fields that `editable` names, so run
+        `answer.input` rather than your own input.
         """
         call = request_event(tool, input, reason, scopes, id, editable)
         return _with_input(self._await_answer(call, timeout), call)
@@ -79,7 +80,7 @@ class Publisher(BasePublisher):
         return self._await_answer(question_event(question, options, multiple, id), timeout)
 
     def receive_message(self, timeout: float | None = None, *, confirm: bool = True) -> wire.Told | None:
-        """A person's next message. None after `timeout`, or once the publisher is closed."""
+        """Wait for a person's next message. Returns None after `timeout`, or once closed."""
         until = None if timeout is None else time.monotonic() + timeout
         while True:
             message, arrival = self._take_message(confirm)
@@ -103,7 +104,7 @@ class Publisher(BasePublisher):
         return None
 
     def flush(self, timeout: float | None = CLOSE_SECONDS) -> bool:
-        """Whether all that was published so far became durable in time."""
+        """Wait until everything published so far is durable. Returns whether that happened in time."""
         flushed = self._flushed()
         with suppress(TimeoutError):
             return flushed.result(timeout)
@@ -116,7 +117,7 @@ class Publisher(BasePublisher):
 
 
 class AsyncPublisher(BasePublisher):
-    # Each is wrapped once, since each wrapping leaves a callback behind.
+    # A cache, since each `wrap_future` call leaves a callback on the future.
     _wrapped: dict[Future[Any], asyncio.Future[Any]] = {}
 
     async def __aenter__(self) -> Self:
@@ -137,9 +138,10 @@ class AsyncPublisher(BasePublisher):
         timeout: float | None = None,
         editable: Iterable[str] = (),
     ) -> Answer:
-        """Wait for a decision, also while the relay is away. Only a decision can allow the call.
+        """Ask to make a call, and wait for a decision, even while the relay is down.
 
-        A person may change the fields that `editable` names. Then run `answer.input`, and not your own.
+        Only a decision can allow the call. A person may change the fields that `editable` names, so run
+        `answer.input` rather than your own input.
         """
         call = request_event(tool, input, reason, scopes, id, editable)
         return _with_input(await self._await_answer(call, timeout), call)
@@ -159,7 +161,7 @@ class AsyncPublisher(BasePublisher):
     async def receive_message(
         self, timeout: float | None = None, *, confirm: bool = True
     ) -> wire.Told | None:
-        """A person's next message. None after `timeout`, or once the publisher is closed."""
+        """Wait for a person's next message. Returns None after `timeout`, or once closed."""
         until = None if timeout is None else time.monotonic() + timeout
         while True:
             message, arrival = self._take_message(confirm)
@@ -190,7 +192,7 @@ class AsyncPublisher(BasePublisher):
         return bool((await asyncio.wait([self._wrapped[future]], timeout=timeout))[0])
 
     async def flush(self, timeout: float | None = CLOSE_SECONDS) -> bool:
-        """Whether all that was published so far became durable in time."""
+        """Wait until everything published so far is durable. Returns whether that happened in time."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 return await asyncio.wrap_future(self._flushed())

@@ -1,4 +1,4 @@
-"""A publisher's methods for a readable timeline and for usage. Each makes one event of the relay dialect."""
+"""The publisher methods that report a timeline and usage. Each publishes one event of the relay dialect."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -15,29 +15,29 @@ class Reporter(ABC):
     def publish_prompt(self, event: object) -> None: ...
 
     def prompt(self, text: str, *, task: str = "") -> None:
-        """What a person asked. The first prompt is the goal of a run that has none."""
+        """Report a person's prompt. The first prompt becomes the goal of a run that has none."""
         if task:
             self._report("relay.prompt", text=text, task=task)
         else:
             self.publish_prompt({"type": "relay.prompt", "text": text})
 
     def said(self, text: str, *, task: str = "") -> None:
-        """The model's words."""
+        """Report what the model said."""
         self._report("relay.said", text=text, task=task)
 
     def tool_call(
         self, id: str, tool: str, input: Mapping[str, Any] | None = None, *, task: str = ""
     ) -> None:
-        """A call that the model made. It asks nobody: `request_approval` does."""
+        """Report a call that the model made. To ask for permission, use `request_approval` instead."""
         self._report("relay.tool_call", id=id, tool=tool, input=dict(input or {}), task=task)
 
     def tool_result(self, id: str, output: object = "", *, ok: bool = True, task: str = "") -> None:
-        """What the call with this `id` gave. What is not text is written as JSON."""
+        """Report the result of the call `id`. Output that is not text is written as JSON."""
         text = output if isinstance(output, str) else as_line(output).decode(errors="replace")
         self._report("relay.tool_result", id=id, ok=ok, output=text, task=task)
 
     def turn_ended(self, *, task: str = "") -> None:
-        """The agent waits for its next prompt."""
+        """Report that the agent now waits for its next prompt."""
         self._report("relay.turn_ended", task=task)
 
     def usage(
@@ -51,7 +51,10 @@ class Reporter(ABC):
         model: str = "",
         key: str = "",
     ) -> None:
-        """Usage to add, or with `key` all that it has used so far. The input includes cached tokens."""
+        """Report usage to add, or with `key`, the running total for that key.
+
+        `input_tokens` includes the cached tokens.
+        """
         self._report(
             "relay.usage_total" if key else "relay.usage",
             key=key,

@@ -1,4 +1,4 @@
-"""A request for approval, and what comes of it."""
+"""Tracks requests for approval, and their answers."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Answer:
-    """True only if the call is allowed, or the question answered.
+    """The outcome of a request. It is truthy only if the call is allowed, or the question answered.
 
-    `how` is `person`, `rule` or `expired` for a decision, whose number is in `approval`. Where none came it
-    is `cancelled`, `abandoned`, `timeout` or `failed`, and `note` says more.
+    After a decision, `how` is `person`, `rule` or `expired`, and `approval` is the approval's number. If no
+    decision came, `how` is `cancelled`, `abandoned`, `timeout` or `failed`, and `note` says more.
     """
 
     allowed: bool
@@ -20,9 +20,9 @@ class Answer:
     approval: int | None = None
     # For a question that was answered: what was chosen or written, in a list for each question.
     answers: list[list[str]] = field(default_factory=list, hash=False)
-    # For a call that was edited: the fields that replace its own.
+    # For a call that was edited: the fields that the person changed, with their new values.
     changes: dict[str, Any] = field(default_factory=dict, hash=False)
-    # From `request_approval`, where it allows: the input to run, with those changes.
+    # Set when `request_approval` allows the call: the input to run, with `changes` applied.
     input: dict[str, Any] | None = field(default=None, compare=False)
 
     def __bool__(self) -> bool:
@@ -39,7 +39,7 @@ class Answer:
 
 
 class Request:
-    """`lines` end in the one that asks. The first answer stands."""
+    """A request whose last line is the one that asks. Only its first answer counts."""
 
     def __init__(self, lines: list[bytes]) -> None:
         self.lines = lines
@@ -63,11 +63,11 @@ class Request:
 
 
 class OpenRequests:
-    """One stream's requests, by the pos of the line that asks. Nothing else identifies them."""
+    """One stream's unanswered requests. Each is identified only by the pos of the line that asks."""
 
     def __init__(self) -> None:
         self._by_pos: dict[int, Request] = {}
-        # Their lines are held until they are answered, to be asked again after a restore.
+        # A request's lines stay in memory until it is answered, so it can be sent again after a restore.
         self.waiting_bytes = 0
 
     def add(self, pos: int, request: Request) -> None:
@@ -99,7 +99,7 @@ class OpenRequests:
                 self.answer(pos, Answer(False, "failed", note))
 
     def renumber(self, gone: int) -> list[Request]:
-        """The stream starts over without its first `gone` lines. Returns those that must be asked again."""
+        """Renumber for a new stream that lacks the first `gone` lines. Returns the requests to resend."""
         waiting = [request for request in self._by_pos.values() if request.waiting]
         self._by_pos, self.waiting_bytes = {}, 0
         again = [request for request in waiting if request.pos - len(request.lines) < gone]

@@ -1,7 +1,7 @@
-"""The file in which `relay connect` keeps one agent's relay and token.
+"""The file in which `relay connect` keeps one agent's relay URL and token.
 
-A hook reads it at every step, so this imports little. Nothing here looks at the environment, which a
-project's settings can change.
+A hook reads it at every step, so this module imports little. It ignores the environment, because a project's
+settings can change that.
 """
 
 import os
@@ -26,7 +26,7 @@ def load(path: str | os.PathLike[str]) -> Address:
     try:
         with open(path, encoding="utf-8-sig") as file:
             contents = msgspec.json.decode(file.read(), type=_Contents)
-        # An empty URL would stand for RELAY_URL.
+        # `Address.parse` would replace an empty URL with RELAY_URL, so pass an invalid one instead.
         nodes = Address.parse(contents.url or "none").nodes
     except OSError as error:
         raise RelayError(f"cannot read {path} ({error.strerror}): {remedy}") from None
@@ -38,7 +38,7 @@ def load(path: str | os.PathLike[str]) -> Address:
 
 
 def save(path: str | os.PathLike[str], address: Address) -> None:
-    """Only its owner can read the file, and a hook that runs meanwhile reads the old one or the new."""
+    """Write the file atomically, readable only by its owner."""
     from relay.client.files import replace_file
 
     ca_file = address.ca_file and os.path.abspath(address.ca_file)

@@ -12,10 +12,10 @@ from relay.client.errors import Closed, OverQuota, not_a_relay
 from relay.client.requests import Answer, OpenRequests, Request
 from relay.text import one_line
 
-# A frame costs far more than a line, but a huge one would hold up its own acknowledgement.
+# Lines are batched because each frame is costly, but a huge frame would delay its own acknowledgement.
 BATCH_BYTES = 256 << 10
 IN_FLIGHT_BYTES_MAX = 4 << 20
-# Frames shrink no further for a proxy.
+# When a proxy refuses a frame as too large, frames shrink, but not below this size.
 FRAME_BYTES_MIN = 1024
 
 
@@ -24,7 +24,11 @@ class StartOver(Exception):
 
 
 class Sender:
-    """`observe` gets each message once it has been taken in, and before any request is answered by it."""
+    """The protocol state of one publisher.
+
+    `observe` is called with each message after the state is updated, and before the message answers a
+    request.
+    """
 
     def __init__(self, backlog: Backlog, observe: Callable[[wire.Message], None] = lambda _: None) -> None:
         self.backlog = backlog
@@ -32,18 +36,18 @@ class Sender:
         self.cancel: wire.Cancelled | None = None
         self.takes_messages = False
         self.welcomed = False
-        # Why the relay takes no more lines for now, although it is connected.
+        # Set while the connection is open but a quota keeps the relay from taking more lines.
         self.held: OverQuota | None = None
-        # Whether a request among those lines waits with them, or fails.
+        # Whether a request that a quota holds back waits. If not, it fails.
         self.waits_for_room = True
-        # How many lines the relay has taken, in all of this sender's streams.
+        # How many lines the relay has acknowledged, over all of this sender's streams.
         self.delivered = 0
         self._observe = observe
         self._relay_bytes_max = wire.FRAME_BYTES_MAX
-        # The smallest frame that is known to be too large for a proxy on the way.
+        # The size of the smallest frame that a proxy has refused as too large.
         self._refused_bytes = wire.SEQ_MAX
         self._largest_frame = 0
-        # How many lines are delivered once the latest prompt is, and the seq below which it lifts a cancel.
+        # For the latest prompt: what `delivered` will be once it is acknowledged, and its `before`.
         self._prompt = (0, 0)
 
     @property
@@ -61,7 +65,7 @@ class Sender:
             self._fail_held_requests()
 
     def add_prompt(self, line: bytes, before: int = wire.SEQ_MAX) -> None:
-        """A line that makes the relay lift a person's cancel, if that has a seq below `before`."""
+        """Add a prompt, which makes the relay lift a person's cancel whose seq is below `before`."""
         self.add([line])
         self._prompt = (self.delivered + len(self.backlog), before)
         if self.cancel and self._is_lifted(self.cancel):
@@ -72,7 +76,7 @@ class Sender:
         return self.delivered < due and lifts(cancel, before)
 
     def next_frame(self) -> bytes:
-        """Empty while there is nothing to send, or too much is unacknowledged."""
+        """Return the next frame, or nothing if there are no lines or too many are unacknowledged."""
         if not self.welcomed or self.backlog.sent_bytes >= IN_FLIGHT_BYTES_MAX:
             return b""
         room = min(BATCH_BYTES, self._relay_bytes_max, self._refused_bytes // 2)
@@ -85,7 +89,10 @@ class Sender:
         return frame
 
     def receive(self, message: wire.Message | wire.Record) -> None:
-        """Raises `StartOver` for a welcome that does not fit, and `Refused` if there is none."""
+        """Handle one message from the relay.
+
+        Raises `StartOver` if the welcome does not match our stream, and `Refused` if the peer is not a relay.
+        """
         if isinstance(message, wire.Record) or self.welcomed == isinstance(message, wire.Welcome):
             raise not_a_relay()
         before = len(self.backlog)
@@ -108,7 +115,7 @@ class Sender:
         self._answer_requests(message)
 
     def disconnected(self, cause: BaseException) -> bool:
-        """Returns whether to connect again at once, since the next try will go differently."""
+        """Reset after a disconnect. Returns True if the cause is now fixed, so a retry need not wait."""
         self.welcomed, self.held = False, None
         largest, self._largest_frame = self._largest_frame, 0
         if isinstance(cause, Closed) and cause.code == wire.Close.TOO_LARGE and largest > FRAME_BYTES_MIN:
@@ -144,7 +151,7 @@ class Sender:
             case wire.Held():
                 self._fail_held_requests()
             case wire.Cancelled() if self.cancel:
-                # The relay denies only what it had at the time, and a request may have crossed the cancel.
+                # The relay denies only the requests that it had at the time. Others may still be in flight.
                 self.requests.answer_all(answer_to(message))
 
     def _fail_held_requests(self) -> None:

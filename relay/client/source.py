@@ -1,4 +1,4 @@
-"""The lines of a file or a pipe, which can be read again from the start, and followed as they grow."""
+"""Reads the lines of a file or a pipe. It can follow them as they grow, and read again from the start."""
 
 import asyncio
 import os
@@ -37,12 +37,12 @@ class Source:
         self._failure: OSError | None = None
         self._first_bytes = b""
         self.offset = 0
-        # Set this to end a following at the last whole line there is.
+        # Set this to stop following after the last complete line.
         self.stopped = False
-        # The last line, if the input ended without its newline and it is no whole object.
+        # The last line, if it has no newline and is not a complete JSON object.
         self.unfinished: Line | None = None
         if self.is_pipe:
-            # A pipe gives its lines once, and a reconnection needs them again.
+            # Copy a pipe to a temporary file, since a reconnection may need its lines again.
             pipe, self._file, self._growing = self._file, tempfile.TemporaryFile(), True  # noqa: SIM115
             threading.Thread(target=self._copy, args=(pipe,), daemon=True).start()
 
@@ -54,7 +54,7 @@ class Source:
         self._file.close()
 
     def opening_lines(self) -> Iterator[bytes]:
-        """The lines that are there now, as far as they lie within `OPENING_BYTES_MAX`."""
+        """Yield the lines within the first `OPENING_BYTES_MAX` bytes, without waiting for more."""
         rest = b""
         for offset in range(0, min(self.size, OPENING_BYTES_MAX), READ_BYTES):
             whole, _, rest = (rest + os.pread(self._file.fileno(), READ_BYTES, offset)).rpartition(b"\n")
@@ -63,7 +63,7 @@ class Source:
             yield last
 
     async def read(self) -> AsyncIterator[list[Line]]:
-        """Numbered lines from the start, some at a time. An empty list says that no more are there yet."""
+        """Yield batches of numbered lines from the start. An empty batch means no more have come yet."""
         self.offset, number, rest, checked = 0, 0, bytearray(), 0
         while True:
             growing, stopped = self._growing, self.stopped
@@ -82,7 +82,7 @@ class Source:
                 yield [(n, one) for n, line in enumerate(lines, number + 1) for one in wire.split_lines(line)]
                 number += len(lines)
             elif not data and len(rest) != checked and (whole := _whole_object(rest)):
-                # Only white space can follow it, so it need not wait for its newline.
+                # A complete object need not wait for its newline, since only white space can follow it.
                 rest, checked = bytearray(), 0
                 yield [(number + 1, whole)]
             elif not data and growing:
@@ -101,7 +101,7 @@ class Source:
         return self.size < self.offset or start != self._first_bytes
 
     def _reopen_if_moved(self) -> None:
-        """Once the old file is read to its end: after rotation, or when a link points elsewhere."""
+        """If the path now names another file, as after rotation, switch once the old one is read."""
         if self._path and not self.is_pipe:
             with suppress(FileNotFoundError):
                 moved = not os.path.samestat(self._path.stat(), os.fstat(self._file.fileno()))

@@ -1,7 +1,7 @@
-"""Where lines wait on disk while the relay is away: one file for each stream.
+"""The spool, where lines wait on disk while the relay is unreachable. Each stream has one file.
 
-A file is a header line, then the stream's lines. Its owner holds a lock on it, so a file that can be locked
-was left by a process that is gone.
+A file is a header line followed by the stream's lines. Its owner holds a lock on it, so a file that can be
+locked was left by a process that is gone.
 """
 
 import fcntl
@@ -16,7 +16,7 @@ from relay import wire
 from relay.client.errors import RelayError
 from relay.units import Size
 
-# Version 2 has `dialect`, without which an older client would have the lines misread.
+# Version 2 added `dialect`. An older client would send the lines without it, and they would be misread.
 VERSION = 2
 BYTES_MAX = 256 << 20
 BLOCK_BYTES = 256 << 10
@@ -29,7 +29,7 @@ _held: set[int] = set()
 
 
 def _let_go() -> None:
-    """A forked child shares the locks, and would keep its parent's files from being sent."""
+    """Close the spool files in a forked child, whose share of the locks would keep them from being sent."""
     while _held:
         with suppress(OSError):
             os.close(_held.pop())
@@ -45,10 +45,10 @@ class Header(msgspec.Struct, kw_only=True):
     run: str
     stream: str
     labels: dict[str, str]
-    # How many lines come before the file's first, and the digests that the last of them may have.
+    # How many of the stream's lines precede this file's, and the possible digests of the last of them.
     pos: int = 0
     last: list[str] = []
-    # Bytes after the header that are no longer part of the stream.
+    # How many bytes after the header to skip, because those lines are no longer part of the stream.
     skip: int = 0
     dialect: str = ""
 
@@ -60,14 +60,14 @@ class _Version(msgspec.Struct):
 class SpoolFile:
     def __init__(self, path: str, descriptor: int, header_bytes: int, size: int) -> None:
         self.path = path
-        # Of the lines alone, as are all offsets.
+        # This size and all offsets leave out the header.
         self.size = size
         self._descriptor = descriptor
         self._header_bytes = header_bytes
         _held.add(descriptor)
 
     def append(self, data: bytes) -> None:
-        """All of it or none."""
+        """Append all of `data`, or none of it after an error."""
         end = self._header_bytes + self.size
         try:
             written = 0
@@ -79,7 +79,7 @@ class SpoolFile:
         self.size += len(data)
 
     def read(self, offset: int) -> Iterator[bytes]:
-        """The whole lines from there on."""
+        """Yield the complete lines from `offset` on."""
         with open(self._descriptor, "rb", closefd=False) as file:
             file.seek(self._header_bytes + offset)
             yield from (line[:-1] for line in file if line.endswith(b"\n"))
@@ -109,7 +109,7 @@ class SpoolFile:
 
 
 class Spool:
-    """RELAY_SPOOL_DIR, which all of a user's publishers share, up to RELAY_SPOOL_SIZE."""
+    """The directory RELAY_SPOOL_DIR, which a user's publishers share, limited to RELAY_SPOOL_SIZE."""
 
     def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
@@ -123,7 +123,7 @@ class Spool:
         self._measured_at = -MEASURE_SECONDS
 
     def paths(self, run: str | None = None) -> list[str]:
-        """Oldest first."""
+        """List the spool files, or only one run's, oldest first."""
         try:
             names = sorted(os.listdir(self.directory))
         except (FileNotFoundError, NotADirectoryError):
@@ -143,7 +143,7 @@ class Spool:
         return self.bytes_max - self._used
 
     def count(self, size: int) -> None:
-        """Keep `room` right between two measurements."""
+        """Note a change in size, so that `room` stays accurate between scans of the directory."""
         self._used += size
 
     def create(self, header: Header) -> SpoolFile:
@@ -160,7 +160,7 @@ class Spool:
         return file
 
     def claim(self, path: str) -> tuple[SpoolFile, Header] | None:
-        """Take over a file. None if a living process has it, or has just sent it."""
+        """Lock and take over a file. None if a live process holds it, or has just sent it."""
         try:
             descriptor = os.open(path, os.O_RDWR)
         except FileNotFoundError:
@@ -181,7 +181,7 @@ def _read_header(path: str, descriptor: int) -> tuple[SpoolFile, Header] | None:
     if not status.st_nlink:
         return None
     if not status.st_size:
-        # Its maker is about to lock it, or died just before.
+        # An empty file's creator is about to lock it, or died before writing the header.
         if time.time() - status.st_mtime > EMPTY_SECONDS_MAX:
             os.unlink(path)
         return None

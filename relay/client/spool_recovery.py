@@ -1,4 +1,4 @@
-"""Sends what processes that are gone left in the spool."""
+"""Sends the spool files that were left by processes that have exited."""
 
 import time
 from collections.abc import Iterator
@@ -14,7 +14,10 @@ STEP_SECONDS_MAX = 10.0
 
 
 def claim(spool: Spool, path: str, address: Address | None) -> Backlog | None:
-    """A file's lines, unless a living process has them. Raises if they are damaged, or for another relay."""
+    """Take over a spool file, or return None if a live process holds it.
+
+    Raises `RelayError` if the file is damaged, or is meant for another relay.
+    """
     try:
         if not (claimed := spool.claim(path)):
             return None
@@ -28,7 +31,7 @@ def claim(spool: Spool, path: str, address: Address | None) -> Backlog | None:
 
 
 def claim_each(spool: Spool, address: Address, run: str | None = None) -> Iterator[Backlog]:
-    """Oldest first. What cannot be claimed is left for `relay flush` to report."""
+    """Claim each file, oldest first. Files that fail are skipped, for `relay flush` to report."""
     with suppress(OSError):
         for path in spool.paths(run):
             with suppress(RelayError):
@@ -49,7 +52,7 @@ def send(backlog: Backlog, address: Address, deadline: float = float("inf")) -> 
 
 
 def send_all(spool: Spool, address: Address, run: str | None = None, deadline: float = float("inf")) -> None:
-    """Raises `Unreachable` as soon as the relay is, and `OverQuota` once every run has been tried."""
+    """Send every file. Raises `Unreachable` at once, but `OverQuota` only after trying every run."""
     held: dict[str, OverQuota] = {}
     for backlog in claim_each(spool, address, run):
         with closing(backlog), suppress(Refused, OverQuota):
@@ -61,7 +64,10 @@ def send_all(spool: Spool, address: Address, run: str | None = None, deadline: f
 def send_in_turn(
     backlog: Backlog, address: Address, held: dict[str, OverQuota], deadline: float = float("inf")
 ) -> None:
-    """`held` gathers the runs that found no room. Their later files wait, and another's may make room."""
+    """Send a file, unless an earlier file of its run was over quota. `held` collects those runs.
+
+    A run's files must arrive in order, but other runs go ahead, since their lines may free up the quota.
+    """
     if backlog.run in held:
         raise held[backlog.run]
     try:
@@ -72,8 +78,8 @@ def send_in_turn(
 
 
 def withdrawals(backlog: Backlog) -> list[bytes]:
-    """Lines that close the requests left open, so that nobody is asked for a process that is gone."""
-    # Imported late: a hook seldom has leftovers, and never has time to spare.
+    """Return lines that close the backlog's open requests, so that nobody answers a dead process."""
+    # Imported late, to keep hooks fast: they seldom find files to send.
     from relay.dialects import Event, facts
     from relay.dialects.decoding import decode_lines
     from relay.dialects.table import DIALECTS

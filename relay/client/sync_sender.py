@@ -1,4 +1,4 @@
-"""Drives a `Sender` over a blocking socket, for processes that live for a moment and import no asyncio."""
+"""Drives a `Sender` over a blocking socket, for short-lived processes that avoid importing asyncio."""
 
 import time
 from collections.abc import Callable
@@ -15,7 +15,10 @@ from relay.client.sync_websocket import WebSocket
 
 
 class SyncSender(Sender):
-    """Every wait ends at a `time.monotonic` deadline, by raising `Unreachable`. None is for a quota."""
+    """A blocking sender. Each deadline is a `time.monotonic` value, and passing it raises `Unreachable`.
+
+    It never waits for a quota, but raises `OverQuota` at once.
+    """
 
     def __init__(
         self, address: Address, backlog: Backlog, observe: Callable[[wire.Message], None] = lambda _: None
@@ -25,7 +28,7 @@ class SyncSender(Sender):
         self._socket: WebSocket | None = None
 
     def connect(self, deadline: float) -> None:
-        """To the first node that answers in its share of the time, resumed where the relay is."""
+        """Connect and resume the stream, trying each node for an equal share of the remaining time."""
         self.close()
         nodes = list(self._address.nodes)
         while not self.welcomed:
@@ -44,12 +47,12 @@ class SyncSender(Sender):
                     raise
 
     def step(self, deadline: float) -> None:
-        """Send the next frame if the last is acknowledged, and take in the relay's next one."""
+        """Send a frame if the previous one is acknowledged, then receive one frame."""
         socket = self._socket
         assert socket is not None
         try:
             if not self.backlog.sent_bytes and (frame := self.next_frame()):
-                # Whoever hung up in the middle of the frame may have said why, so listen all the same.
+                # A peer that closes in mid-frame may have said why, so read even if the send fails.
                 with suppress(Unreachable):
                     socket.send(frame, deadline)
             self._listen(socket, deadline)

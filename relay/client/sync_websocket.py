@@ -1,4 +1,4 @@
-"""The little of RFC 6455 that one blocking client needs.
+"""A minimal blocking WebSocket client (RFC 6455).
 
 Importing websockets, even its sans-I/O layer, would take longer than all the rest of a hook.
 """
@@ -26,7 +26,7 @@ _BINARY, _CLOSE, _PING, _PONG = 2, 8, 9, 10
 
 
 class WebSocket:
-    """Every wait ends at a `time.monotonic` deadline, and every failure is one of the client's errors."""
+    """One connection. Deadlines are `time.monotonic` values, and every failure raises a `RelayError`."""
 
     def __init__(self, address: Address, node: Node, target: str, deadline: float) -> None:
         self._address = address
@@ -118,7 +118,7 @@ class WebSocket:
         except OSError as error:
             if not isinstance(error, TimeoutError) or self._pinged or time.monotonic() >= deadline:
                 raise self._explain(error) from None
-            # A long wait for a person must not hide a connection that has died.
+            # Ping when idle, so that a dead connection is noticed during a long wait for a person.
             self._pinged = True
             self._write(_PING, b"", deadline)
             return
@@ -147,7 +147,7 @@ class WebSocket:
 
 
 def _open_in_time(node: Node, deadline: float) -> socket.socket:
-    """In a thread, because no timeout applies to a name server that is away."""
+    """Connect in a thread, because a DNS lookup ignores socket timeouts."""
     outcome: list[socket.socket | Exception] = [TimeoutError()]
 
     def work() -> None:

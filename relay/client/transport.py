@@ -33,7 +33,7 @@ PING_SECONDS = 5.0
 
 Answer = TypeVar("Answer")
 
-# Its debug output holds the token, and a harness may well log at that level.
+# websockets' debug log contains the token, and a harness may well log at that level.
 _quiet_log = logging.getLogger("relay.websockets")
 _quiet_log.setLevel(logging.CRITICAL)
 
@@ -41,7 +41,7 @@ _quiet_log.setLevel(logging.CRITICAL)
 async def connect(
     address: Address, path: str, query: dict[str, str] | None = None, timeout: float = CONNECT_SECONDS_MAX
 ) -> client.ClientConnection:
-    """A WebSocket to the first node that takes it."""
+    """Open a WebSocket to the first node that accepts the connection."""
     failure = None
     for node in address.nodes:
         try:
@@ -67,7 +67,7 @@ async def _connect(
     return await client.connect(
         node.url(path, query),
         ssl=tls_context(address.ca_file) if node.secure else None,
-        # Given a socket, websockets also follows no redirect, which the token would go along with.
+        # Given its own socket, websockets follows no redirects, which would leak the token.
         sock=await in_thread(lambda: open_socket(node, deadline)),
         additional_headers=address.headers,
         proxy=None,
@@ -76,14 +76,15 @@ async def _connect(
         open_timeout=None,
         close_timeout=1,
         ping_interval=PING_SECONDS,
-        # A viewer's pong waits behind all that it has not read. Alone, a node is worth a longer wait.
+        # A viewer has no timeout, since its pong queues behind unread records. With no other node to fail
+        # over to, wait longer.
         ping_timeout=None if path == "/v1/watch" else PING_SECONDS if address.nodes[1:] else 60,
         logger=_quiet_log,
     )
 
 
 async def receive(socket: client.ClientConnection) -> AsyncIterator[wire.Message | wire.Record]:
-    """All that the relay sends. It ends only by raising `Unreachable` or `Refused`."""
+    """Yield what the relay sends. Never returns: it ends by raising `Unreachable` or `Refused`."""
     async for item, _ in receive_lines(socket):
         yield item
 
@@ -91,7 +92,7 @@ async def receive(socket: client.ClientConnection) -> AsyncIterator[wire.Message
 async def receive_lines(
     socket: client.ClientConnection,
 ) -> AsyncIterator[tuple[wire.Message | wire.Record, bytes]]:
-    """The same, with the line that each came in."""
+    """Like `receive`, but yield each item with its raw line."""
     try:
         while True:
             for line in wire.split_lines(await socket.recv(decode=False)):
@@ -108,7 +109,7 @@ def explain_closed(closed: ConnectionClosed) -> RelayError:
 
 
 def get(address: Address, path: str, query: dict[str, str], shape: type[Answer]) -> Answer:
-    """From the first node that is up to date, or else, with a warning, from one that may be behind."""
+    """GET from the first node that is up to date. Failing that, use a stale answer and log a warning."""
     failure: RelayError | None = None
     behind = None
     for node in address.nodes:
@@ -136,7 +137,7 @@ def get(address: Address, path: str, query: dict[str, str], shape: type[Answer])
 
 
 def backoff() -> Iterator[float]:
-    """Seconds to wait before each next try, jittered so that a fleet does not come back as one."""
+    """Yield the delay before each retry, with jitter so that many clients do not reconnect at once."""
     ceiling, longest = BACKOFF_SECONDS
     while True:
         yield random.uniform(ceiling / 2, ceiling)

@@ -1,8 +1,8 @@
-"""Publishes a file exactly once.
+"""Publishes a file exactly once, without remembering anything between tries.
 
-A stream is named after its first line. Its welcome says how many lines the relay has, with their CRC: if the
-file begins with just those, only the rest is sent, and otherwise the file takes the next stream of that name.
-So nothing is remembered between tries.
+A stream is named after a hash of its first line, and a counter. The relay's welcome says how many lines the
+stream has, and their CRC. If the file begins with those lines, only the rest is sent. Otherwise the stream is
+another file's, and the upload tries again with the counter raised.
 """
 
 import asyncio
@@ -32,7 +32,8 @@ from relay.dialects.table import OTHER
 
 CONNECTIONS_MAX = 32
 PATIENCE_SECONDS = 30
-# A pipe that pauses this long among lines that the relay might have is taken for a new producer.
+# If a pipe pauses this long before it has repeated all the lines that the relay has, it is taken to be a new
+# producer.
 PIPE_PAUSE_SECONDS = 2
 
 
@@ -50,14 +51,14 @@ class Options:
 
 
 class _ReadAgain(Exception):
-    """The relay has other lines under some stream's name than were thought."""
+    """A stream on the relay does not match the file, so the file must be read from the start again."""
 
 
 class _FileBacklog(Backlog):
-    """It never spills and never starts over, since the file still has every line."""
+    """A backlog that never spools and never starts over, since the file still has every line."""
 
     def __init__(self, options: Options, run: str, stream: str, check: Callable[[list[bytes]], None]) -> None:
-        """`check` gets the lines whose acknowledgement, and any rejection, was lost with a connection."""
+        """`check` is given lines that the relay stored, but whose replies were lost in a disconnect."""
         self._check = check
         header = Header(relay=[], run=run, stream=stream, labels=options.labels, dialect=options.dialect)
         super().__init__(Spool(), header)
@@ -78,7 +79,7 @@ class _FileBacklog(Backlog):
 
 
 class _Stream:
-    """The part of one reading of the file that goes to one run."""
+    """The lines that go to one run, during one pass over the file."""
 
     def __init__(self, upload: "Upload", run: str, id: str) -> None:
         self.run = run
@@ -87,10 +88,10 @@ class _Stream:
         self._upload = upload
         self._backlog = _FileBacklog(upload.options, run, id, lambda lines: self._check(self._numbers, lines))
         self._sender = AsyncSender(upload.options.address, self._backlog, self._observe)
-        # Of the lines that the relay may have: as they are sent now, and as version 0.1 sent them.
+        # CRCs of the lines that the relay may already have: as sent today, and as version 0.1 sent them.
         self._crc32 = self._old_crc32 = 0
         self._talking: asyncio.Task[None] | None = None
-        # The file's line numbers of what is in the backlog.
+        # The line number in the file of each line in the backlog.
         self._numbers: deque[int] = deque()
         self._progress = asyncio.Event()
         self._crowded_out = False
@@ -134,7 +135,7 @@ class _Stream:
                 await talking
 
     def _compare(self, lines: list[Line]) -> None:
-        """Take in lines that the relay already has, if this stream is this file's."""
+        """Skip lines that the relay should already have, and check by CRC that they are the same."""
         stored, limit = [self._upload.mask.clean(line) for _, line in lines], self._sender.line_bytes_max
         self._check((number for number, _ in lines), stored)
         self.pos += len(lines)
@@ -146,7 +147,10 @@ class _Stream:
         self.mismatched = not (self.behind or matches)
 
     def _check(self, numbers: Iterable[int], lines: list[bytes]) -> None:
-        """Work out what the relay said of these to an earlier connection. They take their stored form."""
+        """Report the lines that the relay rejected on an earlier connection, by decoding them here.
+
+        This changes `lines` in place to their stored form.
+        """
         events, limit = decode_lines(lines, self._backlog.dialect), self._sender.line_bytes_max
         for number, line, event in zip(numbers, lines, events, strict=False):
             if len(line) > limit or isinstance(event, NotAnEvent):
@@ -165,7 +169,8 @@ class _Stream:
                 try:
                     await self._sender.talk()
                 except OverQuota as error:
-                    # An import's run ends with its last connection, so closing one frees that too.
+                    # Closing another connection frees a connection. For an import it frees a run too, since
+                    # the run ends with its last connection.
                     self._crowded_out = error.counts == "connections" or self._upload.options.history
                     self._progress.set()
                     await self._upload.wait_for_room(error)
@@ -176,7 +181,7 @@ class _Stream:
 
     def _observe(self, message: wire.Message) -> None:
         if isinstance(message, wire.Welcome | wire.Ack):
-            # A relay that welcomes and then stores nothing is as good as away.
+            # Only progress counts as connected: a relay that welcomes but stores nothing is still down.
             if len(self._numbers) > len(self._backlog) or not self._numbers:
                 self._upload.connected()
             while len(self._numbers) > len(self._backlog):
@@ -191,7 +196,7 @@ class _Stream:
 
 
 def _as_once_sent(line: bytes, limit: int) -> bytes:
-    """Version 0.1 masked nothing, and named the limit in its stand-in."""
+    """Return the line as version 0.1 sent it: unmasked, or as a note that named the size limit."""
     if len(line) <= limit:
         return wire.as_stored(line)
     return note(f"a line was left out: {len(line):,} bytes is more than the relay's limit of {limit:,}")
@@ -204,14 +209,14 @@ class _Session(msgspec.Struct):
 _decode_session = msgspec.json.Decoder(_Session).decode
 
 
-# When a subagent began, and what sends its file.
+# When a subagent began, and a function that sends its file.
 Subagent = tuple[str, Callable[[], Awaitable[object]]]
 
 
 class Upload:
     def __init__(self, source: Source, options: Options, subagents: Iterable[Subagent] = ()) -> None:
         self.source = source
-        # As they were given, and as the file's format makes them.
+        # `_given` keeps the caller's options. `options` is adjusted to the file's format.
         self._given = self.options = options
         self.log: log_formats.Log | None = None
         self._subagents = deque(subagents)
@@ -219,7 +224,7 @@ class Upload:
         self.sent = 0
         self.rejected: set[int] = set()
         self.streams: dict[str, _Stream] = {}
-        # Those with a connection, least recently used first.
+        # The streams that have a connection, least recently used first.
         self._open: dict[str, _Stream] = {}
         self._tries: Counter[str] = Counter()
         self._default_run = ""
@@ -255,7 +260,7 @@ class Upload:
         self._pass_on()
 
     def _pass_on(self) -> None:
-        """A decision counts only once the stream has proved to be this file's, and then only once."""
+        """Pass each message on once, but only after its stream is known to match this file."""
         held, self._held = self._held, []
         for stream, message in held:
             if stream.behind:
@@ -317,14 +322,17 @@ class Upload:
             labels = {"harness": log.harness}
             if log.directory and not log.subagent:
                 labels["project"] = naming.run_labels(log.harness, log.directory)["project"]
-            # Nothing in a log waits for a decision, so it is live only while it is being written.
+            # Nothing in a log waits for a decision, so a log is an import unless it is still being written.
             history = given.history or not (given.follow or source.is_pipe)
             self.options = replace(given, dialect=log.dialect, labels=labels | given.labels, history=history)
         elif not given.dialect and log_formats.is_foreign(list(source.opening_lines())):
             self.options = replace(given, dialect=OTHER.name)
 
     async def _up_to_last_subagent(self, lines: list[Line]) -> list[Line]:
-        """Send each subagent's file where it began, so that it follows its call. Returns the rest."""
+        """Send lines and subagents' files in time order, so that each file follows the call that began it.
+
+        Returns the lines after the last subagent, which are still to be sent.
+        """
         start = 0
         for index, (_, line) in enumerate(lines if self._subagents else ()):
             while self._subagents and log_formats.marks_of(line).at > self._subagents[0][0]:
@@ -337,7 +345,7 @@ class Upload:
     def _last_line(self) -> list[Line]:
         if not (line := self.source.unfinished):
             return []
-        # Sent now, half a line would make the finished file look like a different one.
+        # If half a line were sent, the stream would no longer match the file once that is finished.
         if line[1].startswith(b"{"):
             cause = decode_lines([line[1]])[0]
             self.reject(line[0], f"{cause}. It has no newline, so it may be half written, and was not sent")
@@ -349,8 +357,8 @@ class Upload:
             await stream.drain()
 
     def _conclude(self) -> None:
-        """There are no more lines for now, so a stream that the relay has more of is another file's."""
-        # A pipe that was interrupted is short for that reason, and its lines must not be sent twice.
+        """At the end of the input, treat a stream that has more lines on the relay as another file's."""
+        # Except for an interrupted pipe, which is merely incomplete. A new stream would duplicate its lines.
         cut_short = self.source.is_pipe and self.source.stopped
         for stream in self.streams.values():
             stream.mismatched |= stream.behind and not cut_short

@@ -22,10 +22,11 @@ def watch(
     follow: bool = True,
     on_status: Callable[[str], None] = lambda _: None,
 ) -> AsyncGenerator[wire.Record | wire.Gap, None]:
-    """The records past `after`, or from now on. A `Gap` stands for records that are gone.
+    """Yield the records after seq `after`, or by default from now on. A `Gap` replaces missing records.
 
-    Without `follow` it ends at the journal's head. With it, only the first connection may fail: later ones
-    are tried for ever, and `on_status` hears of that. If the journal is then another one, it starts over.
+    Without `follow`, it stops at the journal's end. With `follow`, it raises if the first connection fails,
+    but after that reconnects for ever and reports to `on_status`. If it then finds a different journal, it
+    starts from that journal's beginning.
     """
     return _watch(url, after, run, types, {"kind": ",".join(kinds)}, follow, on_status, lambda item, _: item)
 
@@ -39,7 +40,7 @@ def watch_lines(
     on_status: Callable[[str], None] = lambda _: None,
     filters: dict[str, str] | None = None,
 ) -> AsyncGenerator[tuple[wire.Record | wire.Gap, bytes], None]:
-    """The same, with the line that each came in: it has the fields that this version does not know."""
+    """Like `watch`, but also yield each raw line, which keeps fields that this version does not know."""
     return _watch(
         address, after, run, types, filters or {}, follow, on_status, lambda item, line: (item, line)
     )
@@ -55,7 +56,10 @@ async def _watch(
     on_status: Callable[[str], None],
     shape: Callable[[wire.Record | wire.Gap, bytes], Item],
 ) -> AsyncGenerator[Item, None]:
-    """One generator for both: asyncio logs a traceback at exit if one that was left open closes another."""
+    """Implements `watch` and `watch_lines`.
+
+    Neither wraps the other, because asyncio logs a traceback at exit if an unclosed generator closes another.
+    """
     address = Address.parse(url)
     query = filters | {"type": ",".join(types), "follow": str(int(follow))}
     query |= {} if run is None else {"run": run}
@@ -73,7 +77,8 @@ async def _watch(
                             after = item.last
                             yield shape(item, line)
                         case wire.Hello():
-                            # A node of a cluster may lag a little, so with several a low head means nothing.
+                            # A lower head means that the journal was restored, except in a cluster, where a
+                            # node may just be lagging.
                             went_back = item.head < (after or 0) and not address.nodes[1:]
                             if journal and (item.journal != journal or went_back):
                                 on_status("the relay has another journal now: starting over")

@@ -1,4 +1,4 @@
-"""The thread behind a publisher. The agent only hands it lines, and it does all that can take time."""
+"""A publisher's background thread. The agent only queues lines, and this thread does all the slow work."""
 
 import asyncio
 import logging
@@ -26,14 +26,14 @@ from relay.text import one_line
 from relay.threads import in_thread
 
 MEMORY_BYTES_MAX = 64 << 20
-# The rest is kept for settlements and the run's end.
+# The share of memory for events and requests. The rest is reserved for settlements and the run's end.
 EVENTS_SHARE = 7 / 8
-# What Python adds to each line.
+# Python's memory overhead for each line.
 LINE_BYTES = 48
 SPILL_BYTES = 8 << 20
 # Lines that wait this long for their acknowledgement go to the spool, connected or not.
 STALL_SECONDS = 0.5
-# Waking this thread would cost the agent over 100 µs, so it looks for events itself: often, while they come.
+# Waking this thread would cost the agent over 100 µs, so the thread polls instead, and slows down when idle.
 TICK_SECONDS = 0.005
 IDLE_TICK_SECONDS = 0.05
 IDLE_TICKS = 20
@@ -45,7 +45,7 @@ log = logging.getLogger("relay")
 
 @dataclass(frozen=True)
 class Remainder:
-    """How many events had not reached the relay at closing: in the spool, and with no room there."""
+    """How many events had not reached the relay at closing: `spooled` to disk, or `lost` for lack of room."""
 
     spooled: int = 0
     lost: int = 0
@@ -55,7 +55,7 @@ class Remainder:
 
 
 class AwaitedRequest(Request):
-    """One that another thread waits for. It withdraws by cancelling the future."""
+    """A request that another thread waits for. That thread withdraws it by cancelling `future`."""
 
     def __init__(self, lines: list[bytes]) -> None:
         super().__init__(lines)
@@ -72,7 +72,7 @@ class AwaitedRequest(Request):
 
 @dataclass(frozen=True)
 class Prompt:
-    """A line that lifts a person's cancel, if that has a seq below `before`."""
+    """A prompt's line, which lifts a person's cancel whose seq is below `before`."""
 
     line: bytes
     before: int
@@ -112,13 +112,13 @@ class Worker:
         self._lock = threading.RLock()
         self._intake: list[Item] = []
         self._intake_bytes = 0
-        # On their way from the intake to the backlog.
+        # The size of the items that have left the intake, but are not yet in the backlog.
         self._moving_bytes = 0
         self._dropped = 0
         self._closed = False
         self._process = os.getpid()
         self._warned = False
-        # This thread's own.
+        # Only the worker thread uses the fields below.
         self._lost = 0
         self._rejections = 0
         self._away = False
@@ -136,7 +136,11 @@ class Worker:
 
     @property
     def forked(self) -> bool:
-        """A child has no such thread, its lock may be held for ever, and the stream is its parent's."""
+        """Whether this is a forked child, which must not publish.
+
+        A child has no worker thread, its copy of the lock may be held for ever, and the stream is its
+        parent's.
+        """
         return os.getpid() != self._process
 
     @property
@@ -144,17 +148,17 @@ class Worker:
         return self._sender.welcomed
 
     def fail_held_requests(self) -> None:
-        """From now on a request that finds no room fails, and does not wait for it."""
+        """From now on, fail a request that a quota holds back, instead of waiting."""
         self._sender.waits_for_room = False
 
     def hurry(self) -> None:
-        """Try the relay now, if the next try was planned for later."""
+        """Cut short the wait before the next try to connect."""
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._hurry.set)
 
     @property
     def refusal(self) -> str:
-        """Why nothing more is taken."""
+        """The reason to give when the publisher no longer takes events."""
         return "a forked child needs its own publisher" if self.forked else "the publisher is closed"
 
     def put(self, line: bytes) -> None:
@@ -173,9 +177,9 @@ class Worker:
             self._intake_bytes += len(line) + LINE_BYTES
 
     def put_now(self, item: Item) -> str | None:
-        """For what somebody waits on. Returns why it was not taken, if it was not.
+        """Queue an item that somebody waits on, and wake the worker. Returns the reason if it is refused.
 
-        A future is set once all before it is durable. A line gets the room that events and requests leave.
+        A future completes once everything before it is durable. A plain line may use the reserved memory.
         """
         if self.forked:
             return self.refusal
@@ -231,7 +235,7 @@ class Worker:
         self._answer_flushes(give_up=True)
         if self._sweep:
             self._sweep.cancel()
-        # A cancellation can be lost in a library's own cleanup, and closing must not hang on that.
+        # A library's cleanup can swallow a cancellation, so repeat it until the task ends.
         while talking.cancel():
             await asyncio.wait([talking], timeout=GOODBYE_SECONDS_MAX)
 
@@ -291,7 +295,7 @@ class Worker:
             request.fail(flaw)
 
     def _forget_soon(self, request: Request) -> None:
-        """From any thread. A request that was withdrawn gives its room back."""
+        """Free the memory of a finished or withdrawn request. Safe to call from any thread."""
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._sender.requests.forget, request)
 
@@ -307,11 +311,11 @@ class Worker:
             case wire.Told():
                 self._mailbox.put(message)
             case wire.Cancelled():
-                # A prompt that was just handed over lifts it.
+                # Drain the intake first, since a prompt waiting there lifts the cancel.
                 self._tick()
                 if self._sender.cancel:
                     self._on_cancel(message)
-                # The sender is about to deny its requests. Those that were just handed over are among them.
+                # Drain it again, so that the sender also denies the requests that were just queued.
                 self._tick()
             case wire.Rejected(pos, reason):
                 self._rejections += 1
@@ -320,14 +324,14 @@ class Worker:
                     log.warning("relay: event %d of run %s was not accepted: %s", pos, run, one_line(reason))
 
     def _note_quota(self, error: OverQuota) -> None:
-        """A token that hovers at its quota is refused over and over, which is said once a minute."""
+        """Note a quota refusal, but log it only once a minute: a token near its quota gets many."""
         self.over_quota = error
         if self._loop.time() >= self._quiet_until.get(str(error), 0):
             self._quiet_until = {str(error): self._loop.time() + QUOTA_LOG_SECONDS}
             log.warning("relay: %s; events are kept, and approvals wait", error)
 
     def _confess(self) -> None:
-        """Once there is room again, say in the run that events were dropped."""
+        """Once there is room again, add a note to the run that events were dropped."""
         if self._dropped and self._has_room(MEMORY_BYTES_MAX // 2):
             with self._lock:
                 dropped, self._dropped = self._dropped, 0
@@ -349,7 +353,7 @@ class Worker:
         if self._away:
             log.warning("relay: connected again")
         self._away = False
-        # A relay that welcomes and then fails every commit is not one to hurry back to.
+        # Reset the backoff only after progress, since a relay may welcome and then fail every commit.
         if self._sender.delivered or not len(self._backlog):
             self._waits = transport.backoff()
         if self._sweep is None:
@@ -366,7 +370,8 @@ class Worker:
     async def _stay_connected(self) -> None:
         while True:
             try:
-                # An earlier process of this run comes first, or its end would follow this one's start.
+                # Send what an earlier process of this run spooled first, or its end would come after this
+                # process's start.
                 if self._sweep is None:
                     await self._send_leftovers(self._backlog.run)
                 await self._sender.talk()
@@ -394,13 +399,13 @@ class Worker:
         self._answer_flushes(give_up=True)
 
     def _send_leftovers(self, run: str | None) -> asyncio.Future[None]:
-        """One run's, failing if the relay is away, or else whatever can be sent now."""
+        """Send the spool files of one run, or of all. Only for one run is `Unreachable` raised."""
 
         def send() -> None:
             try:
                 spool_recovery.send_all(Spool(self._spool.directory), self._address, run)
             except Exception as error:
-                # The files stay for `relay flush`, which says what is wrong. This run must not suffer.
+                # Other errors must not stop this run. The files stay, and `relay flush` reports why.
                 if run and isinstance(error, Unreachable):
                     raise
 
@@ -408,7 +413,10 @@ class Worker:
 
 
 def _flaw(request: Request, dialect: str) -> str | None:
-    """Why no decision could ever come. The relay cannot say so of a line that is a sound event."""
+    """Return why this request could never get a decision, or None.
+
+    The relay cannot report a valid event that asks for nothing, so that must be checked here.
+    """
     if not (request.lines and all(request.lines)):
         return "the request is blank"
     event = decode_lines(request.lines[-1:], dialect)[0]
