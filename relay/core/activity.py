@@ -1,4 +1,4 @@
-"""Whether a run is at work or waits for a prompt, and how it ends."""
+"""Tracks whether a run is working or waiting for a prompt, and how it ends."""
 
 from relay.core.model import Run
 from relay.dialects import facts
@@ -7,7 +7,7 @@ from relay.text import SUMMARY_CHARS_MAX
 SAID_CHARS_MAX = 2000
 SUBAGENTS_MAX = 100
 PROMPTS_MAX = 20
-# One more than is shown, so that a cut can be seen.
+# The part of a text that a run keeps: one character more than is shown, so that a display can mark the cut.
 WORDS = slice(SUMMARY_CHARS_MAX + 1)
 
 
@@ -54,7 +54,7 @@ def attach(run: Run, fact: facts.Attached) -> None:
 
 
 def keep_prompt(run: Run, text: str) -> None:
-    """Keep a prompt that is not the goal, so that a search finds it."""
+    """Remember a prompt other than the goal, so that a search finds the run by it."""
     if text and text[WORDS] != run.goal and text[WORDS] not in run.prompts:
         run.prompts = [*run.prompts, text[WORDS]][-PROMPTS_MAX:]
 
@@ -81,13 +81,13 @@ def _leave_idle(run: Run) -> None:
 
 
 def lift_cancel(run: Run) -> None:
-    """A person's cancel was for the work at hand. A budget's holds for whatever comes next."""
+    """Lift a person's cancel, which was only for the current work. A budget's cancel stays."""
     if run.cancel and run.cancel.how == "person":
         run.cancel = None
 
 
 def as_it_went(run: Run, fact: facts.Ended) -> facts.Ended:
-    """A harness seldom knows that it was cancelled, and calls that a failure or says nothing."""
+    """Work out how a run really ended. Harnesses often report a cancel as a failure, or not at all."""
     if run.cancel and (fact.failed or fact.assumed):
         return facts.Ended("cancelled")
     if fact.assumed and run.prompted and not (run.turn_over or run.history):

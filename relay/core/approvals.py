@@ -1,4 +1,4 @@
-"""The life of an approval. Each change goes through one table, and tells the stream that asked."""
+"""The lifecycle of an approval. Every change of state goes through `NEXT_STATE`."""
 
 from bisect import bisect_left
 from typing import Literal
@@ -15,7 +15,7 @@ from relay.units import to_seconds
 from relay.wire import DecisionRecord
 
 UNANSWERED_MAX = 1000
-# For a call's id, task, tool and class, which stay in memory however large the rest is.
+# The limit for a call's id, task, tool and class, which stay in memory even when the call is set aside.
 NAME_CHARS_MAX = 1024
 
 Cause = Literal["decided", "settled", "abandoned"]
@@ -25,13 +25,13 @@ NEXT_STATE: dict[tuple[ApprovalState, Cause], ApprovalState] = {
     (ApprovalState.PENDING, "abandoned"): ApprovalState.ABANDONED,
     (ApprovalState.DECIDED, "settled"): ApprovalState.SETTLED,
     (ApprovalState.DECIDED, "abandoned"): ApprovalState.ABANDONED,
-    # Only in an import, whose requests are abandoned until the file says how they came out.
+    # Only in an import, whose requests count as abandoned until the file says how they came out.
     (ApprovalState.ABANDONED, "settled"): ApprovalState.SETTLED,
 }
 
 
 class Approvals:
-    """One run's approvals, as the record numbered `seq` changes them."""
+    """Applies the changes that the record `seq` makes to one run's approvals."""
 
     def __init__(self, entities: Entities, effects: Effects, run: Run, seq: int, at: str) -> None:
         self._entities = entities
@@ -42,7 +42,8 @@ class Approvals:
 
     def ask(self, stream: Stream, pos: int, dialect: str, call: Asked, reading: int) -> None:
         stream.details = None
-        # Only here, where the stream has just been heard from: an end may abandon any number at once.
+        # Trim only here, when the stream has just been heard from. A run's end may abandon any number at
+        # once, and the publisher must learn of them all.
         del stream.unanswered[: 1 - UNANSWERED_MAX]
         if self._run.history:
             approval = self._create(stream, pos, dialect, call, ApprovalState.ABANDONED)
@@ -98,7 +99,7 @@ class Approvals:
             self._touch(grant)
 
     def abandon(self, task: str | None = None, newest_stream: int | None = None) -> None:
-        """Abandon what is open, or only one task's. Streams newer than `newest_stream` are spared."""
+        """Abandon the open approvals, or one task's, except those of streams after `newest_stream`."""
         for approval in self._open.of_task(task, newest_stream):
             self._abandon(approval)
 
@@ -109,7 +110,7 @@ class Approvals:
         elif candidates or stream.imported or self._run.history:
             for left in reversed(stream.unanswered):
                 if left.id == word.id and word.task in (None, left.task):
-                    # It speaks of its own closed request, not of another stream's with the same id.
+                    # The stream means its own closed request, not another stream's open one with the same id.
                     approval = self._entities.approval(left.approval)
                     return approval if approval and approval.history else None
         return min(candidates, key=lambda approval: approval.decision is None, default=None)
@@ -161,7 +162,7 @@ class Approvals:
 
 
 def _leave_unanswered(stream: Stream, approval: Approval) -> Unanswered:
-    """Remember to say so again on each new connection: the publisher may be away now."""
+    """Note that no decision will come. Each new connection is told, as the publisher may be offline."""
     left = Unanswered(approval.number, approval.call.task, approval.call.id, approval.pos)
     stream.unanswered.append(left)
     return left

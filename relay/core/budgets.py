@@ -1,4 +1,4 @@
-"""How a run stands against its budgets. Every budget that selects a run applies."""
+"""Compares a run's usage with its budgets. Every budget that selects the run applies."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -28,7 +28,7 @@ class Budget(Selector, kw_only=True):
 
 
 class Excess(Struct, frozen=True):
-    """A limit that was passed. `key` holds the limit, so a raised one counts as another."""
+    """A limit that was exceeded. `key` includes the limit, so exceeding a raised limit is reported again."""
 
     key: str
     text: str
@@ -77,7 +77,7 @@ class Accounts(Struct, frozen=True):
         return cost_of(run, used or run.consumption(), self.prices)
 
     def spending(self, run: Run) -> Spending | None:
-        """None for a run without a budget. An import has none."""
+        """Return the run's spending against its budgets. None if it has none, or is only an import."""
         if run.history and not run.live:
             return None
         budgets = [budget for budget in self.budgets if budget.selects(run.owner, run.labels)]

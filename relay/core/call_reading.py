@@ -1,4 +1,4 @@
-"""What rules read in a call: its command, its paths and its hosts. Each is worked out at most once."""
+"""Extracts what rules match in a call: its command, paths and hosts. Each is computed at most once."""
 
 import posixpath
 import re
@@ -15,14 +15,14 @@ from relay.dialects.facts import PLAN, Asked, class_of
 from relay.text import one_line
 
 COMMAND_FIELDS = ("command", "cmd", "argv")
-# What may stand beside a command. Any other field, such as `env` or `args`, could change what it does.
+# Fields that an allowed command may come with. Any other, such as `env` or `args`, could change what it does.
 BYSTANDERS = frozenset(
     {"description", "justification", "reason", "title", "call_id", "run_in_background"}
     | {"cwd", "workdir", "directory", "dir_path", "timeout", "timeout_ms", "timeout_seconds"}
 )
-# These may stand there when false. Elsewhere false can be the risk, as in `sandbox`.
+# These are also harmless, but only when false. For other fields, such as `sandbox`, false can be the risk.
 HARMLESS_IF_FALSE = frozenset({"dangerouslyDisableSandbox", "with_escalated_permissions", "is_background"})
-# Under these names, dialects pass on an input that is no object.
+# The fields in which dialects wrap an input that is not a JSON object.
 WRAPPERS = ("input", "arguments", "args")
 FIELDS_MAX = 200
 NESTED_VALUES_MAX = 2000
@@ -31,7 +31,7 @@ CDS_MAX = 3
 CD_CHARS_MAX = 256
 # Other names that tools give a command: `commands`, `shell_cmd`, `CommandLine`, `script`.
 _COMMAND_LIKE = re.compile(r"(?:^|[_-]|(?=[A-Z]))(?i:(?:command|cmd)(?:s|[_-]?line)?|argv|script)$")
-# `cd -`, `cd ~2` and their like lead to where the shell has been before.
+# `cd -`, `cd ~2` and the like go to a directory from the shell's history.
 _REMEMBERED_PLACE = re.compile(r"[-+]|~[-+\d]|\Z")
 _OTHER_SHELL = re.compile(r"powershell|pwsh|^(?:cmd|fish|nu)$", re.IGNORECASE)
 
@@ -55,8 +55,8 @@ class Reading:
         # Codex gives the text of an edit as a `command`.
         self.is_patch = call.category == "write" and paths.is_patch(self.command)
         self.runs = self.command is not None and not self.is_patch
-        # An MCP tool's command, path or address may mean anything. Not every ACP agent says which calls are
-        # those, so of its commands only a shell's is taken at its word.
+        # An MCP tool's command, path or address could mean anything. Not every ACP agent marks its MCP calls,
+        # so an ACP command also counts as foreign unless the call's class is `command`.
         self.foreign = "mcp" in (call.category, class_of(call.kind)) or bool(
             call.kind and self.runs and call.category != "command"
         )
@@ -85,17 +85,17 @@ class Reading:
 
     @cached_property
     def flaw(self) -> str | None:
-        """What the command has that keeps it from being one plain command."""
+        """What keeps the command from being one plain command, or None."""
         return None if self.command is None else shell.why_not_plain(self.command)
 
     @cached_property
     def first_words(self) -> list[str]:
-        """Of the first command alone, so that `pytest; ls` is found and then refused with a reason."""
+        """The first command's words, so that a rule matches `pytest; ls` and can say why it refuses."""
         return next(shell.commands_within(self.command or "", depth=0), [])
 
     @cached_property
     def chain(self) -> list[Part] | str:
-        """The parts of the command, or what it has that no rule for chains may allow."""
+        """The command's parts, or a text that names the syntax which keeps rules from allowing it."""
         try:
             return self._parts()
         except Unsafe as unsafe:
@@ -111,10 +111,10 @@ class Reading:
         # Some ACP agents give an MCP tool's command as the label.
         labelled = call.category != "write" and (call.category != "mcp" or call.kind)
         if not text and call.cut and labelled:
-            # A shortened request has only a label, which may still show enough to deny it.
+            # A request that was cut has only a label, which may still show enough to deny it.
             text = ";".join(value for value in (call.reason, *call.input.values()) if isinstance(value, str))
         commands = list(shell.commands_within(text))
-        # An apostrophe in a here-document misleads the loose reading, so the exact words count too.
+        # An apostrophe in a here-document confuses `commands_within`, so search the parsed words too.
         if self.runs and isinstance(self.chain, list):
             for part in self.chain:
                 commands += [part.texts, *shell.commands_within(shlex.join(part.texts))]
@@ -122,7 +122,10 @@ class Reading:
 
     @cached_property
     def search_after_cd(self) -> Search:
-        """With each word also as a path from wherever a `cd` may have led. Any of them may fail."""
+        """The commands with each word also resolved against every directory that a `cd` may lead to.
+
+        Any `cd` may fail, so every combination of them is tried.
+        """
         places, commands = list[str](), []
         for part in self.chain if isinstance(self.chain, list) else ():
             for place in places:
@@ -146,7 +149,7 @@ class Reading:
         if _OTHER_SHELL.search(self.call.tool):
             raise Unsafe(self.flaw or "the syntax of another shell")
         chain = chains.parse(self.command or "")
-        # A harness may run a list of words as it is, or join them for a shell.
+        # A harness may run a list of words directly, or join them for a shell, so only plain words are safe.
         if self.flaw and not chain.wrapped and not isinstance(self.call.input[self._named[0]], str):
             raise Unsafe(self.flaw)
         for part in chain.parts:
@@ -187,7 +190,10 @@ def changes_directory(part: Part) -> bool:
 
 
 def _check_second_shell(part: Part) -> None:
-    """Quotes protect text from the first shell only. So for a second, each word must be plain."""
+    """Require plain arguments for a program that may pass them to a second shell.
+
+    Quotes protect text only from the first shell.
+    """
     if not programs.runs_its_text(part.texts):
         return
     program = one_line(part.texts[0], 40)
@@ -202,7 +208,7 @@ def _from(place: str, word: str) -> str:
 
 
 def _fields_of(fields: Mapping[str, object]) -> Iterator[tuple[str, object]]:
-    """With those of the objects directly within, where a tool that calls another keeps its arguments."""
+    """Yield the fields, and those one level down, where a tool that calls another keeps its arguments."""
     yield from fields.items()
     for value in fields.values():
         if isinstance(value, dict):
@@ -210,7 +216,7 @@ def _fields_of(fields: Mapping[str, object]) -> Iterator[tuple[str, object]]:
 
 
 def _values_within(fields: dict[str, object]) -> Iterator[tuple[str, object]]:
-    """Each value at any depth, under the name of the nearest field."""
+    """Yield every value at any depth, with the name of the nearest field that contains it."""
     containers = deque[tuple[str, dict[str, object] | list[object]]]([("", fields)])
     while containers:
         outer, container = containers.popleft()

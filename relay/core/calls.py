@@ -1,4 +1,4 @@
-"""Keeps large calls out of memory and the index: state holds where they are, and the journal holds them."""
+"""Keeps large calls out of memory and the index: state holds only a reference to their record."""
 
 import hashlib
 from typing import Any
@@ -13,16 +13,16 @@ from relay.dialects.facts import Asked, Fact, Stored
 from relay.text import has_mask, one_line
 
 HELD_BYTES_MAX = 4096
-# A list of small objects takes many times the size of its JSON.
+# Added to a call's size for each value, since small objects take many times their JSON size in memory.
 VALUE_BYTES = 100
 VALUES_MAX = 250_000
-# What counting stops at. No limit admits it.
+# The size given to a call with more than `VALUES_MAX` values. It exceeds every limit.
 TOO_MANY_VALUES_BYTES = 1 << 40
 UNREADABLE = "The relay can no longer read this request: its record is damaged or gone."
 
 
 def set_aside(call: Asked, seq: int) -> Asked:
-    """A small call as it is, and a large one as a reference to the record `seq`."""
+    """Return a small call unchanged, and a large one as a reference to the record `seq`."""
     if call.stored or _size(call, content := _content(call)) <= HELD_BYTES_MAX:
         return call
     return replace(call, reason="", input={}, scopes={}, stored=refer_to(call, seq, content))
@@ -34,14 +34,14 @@ def refer_to(call: Asked, seq: int, content: bytes = b"") -> Stored:
 
 
 def restore(call: Asked, found: Asked | None) -> Asked | None:
-    """The whole call, if `found` has the very content that was set aside."""
+    """Return the call with its content restored from `found`, or None if the digest does not match."""
     if found is None or call.stored is None or _digest(_content(found)) != call.stored.digest:
         return None
     return replace(call, reason=found.reason, input=found.input, scopes=found.scopes, stored=None)
 
 
 def unreadable(call: Asked) -> Asked:
-    """It counts as cut, so no rule allows it, and a person is warned."""
+    """Mark a call whose content is lost. It counts as cut, so no rule allows it and a person is warned."""
     return replace(call, reason=UNREADABLE, cut=True, stored=None)
 
 

@@ -1,8 +1,8 @@
 """Splits a command into the simple commands that it runs, for rules with `chains = true`.
 
-Two readers must agree. The first knows only syntax that is safe and means the same in bash, dash and zsh,
-and gives the words. Then tree-sitter's Bash grammar must find the same programs, in lists and pipelines only.
-The grammar cannot do without the first: it misreads some text, and takes quadratic time over other text.
+Two parsers must agree. Ours accepts only syntax that is safe and means the same in bash, dash and zsh, and
+yields the words. Then tree-sitter's Bash grammar must find the same programs, in lists and pipelines only.
+The grammar alone is not enough: it misreads some text, and takes quadratic time over other text.
 """
 
 import re
@@ -20,7 +20,7 @@ WORDS_MAX = 500
 
 _ENDS = r"(?=[ \t\n;&|]|\Z)"
 _HERE = r"""<<[ ]?(?P<quote>['"])(?P<end>[A-Za-z_]{1,32})(?P=quote)\n(?P<body>.*?)\n(?P=end)"""
-# In zsh, a bracket or a colon after it would start a subscript or a modifier.
+# In zsh, a bracket or a colon after `$?` would start a subscript or a modifier.
 _STATUS = r"\$\?(?![\[:])"
 _BETWEEN_WORDS = re.compile(
     rf"""
@@ -53,7 +53,7 @@ _UNSAFE = {
     "a comment": re.compile("#"),
 }
 _PAIRED_PARENTHESES = re.compile(r"""(?<!\\)\((?:[^()'"`\\\n]|\([^()'"`\\\n]*+\))*+\)""")
-# As Codex wraps its commands.
+# Codex wraps its commands in a shell like this.
 _WRAPPER = re.compile(r"(?:/bin/|/usr/bin/)?(?:ba|da|z)?sh -l?c")
 
 _BASH = tree_sitter.Language(tree_sitter_bash.language())
@@ -67,16 +67,16 @@ _SAFE_NODES = frozenset(
 
 
 class Unsafe(Exception):
-    """Its text completes "the command has …"."""
+    """Syntax that rules must not allow. The message completes the sentence "the command has …"."""
 
 
 class Word(Struct, frozen=True):
     source: str
-    # Without its quotes.
+    # `source` without its quotes.
     text: str
-    # It has a glob or `$?`, so the program will get something other than `text`.
+    # The word has a glob or `$?`, so the program will get something other than `text`.
     varies: bool = False
-    # How many here-documents it has.
+    # How many `"$(cat <<'EOF' …)"` here-documents the word has, as agents write commit messages.
     messages: int = 0
 
 
@@ -102,12 +102,12 @@ class Part(Struct):
 
 class Chain(Struct):
     parts: list[Part]
-    # The parts are those of the script in `bash -lc '…'`.
+    # The command was `bash -lc '…'` or similar, and `parts` are those of the inner script.
     wrapped: bool = False
 
 
 def parse(command: str) -> Chain:
-    """Raises `Unsafe` unless all of the command is known to be safe."""
+    """Split a command into its parts. Raises `Unsafe` unless all of its syntax is known to be safe."""
     parts = _parts_of(command)
     first, *others = parts
     if others or first.fed or first.varies or len(first.words) != 3:
@@ -202,14 +202,17 @@ def _word_at(command: str, start: int) -> Word:
 
 
 def _check_document(document: re.Match[str]) -> None:
-    """Bash also ends one at a line such as `EOF)`, and some versions join lines at a backslash."""
+    """Refuse a here-document whose end could differ between shells.
+
+    Bash also ends one at a line such as `EOF)`, and some versions join lines at a backslash.
+    """
     lines = document["body"].split("\n")
     if any(line.lstrip().startswith(document["end"]) or line.endswith("\\") for line in lines):
         raise Unsafe("a here-document whose end is in doubt")
 
 
 def _check_parentheses(command: str, parts: list[Part]) -> None:
-    """Bash 3.2, which macOS has, ends `$(` at the first stray parenthesis, even within a here-document."""
+    """Refuse a stray `)`. Bash 3.2, which macOS has, ends `$(` there even within a here-document."""
     if _PAIRED_PARENTHESES.sub("", command).count(")") > _count_messages(parts):
         raise Unsafe("a stray parenthesis beside a here-document")
 

@@ -1,6 +1,7 @@
-"""Claude Code's spelling of permissions, such as `Bash(git push:*)`, which people copy into rules.
+"""Reads Claude Code's spelling of permissions, such as `Bash(git push:*)`, which people copy into rules.
 
-Deny and ask rules also match in that meaning. Allow rules do not: `npm run test:*` is a real pattern.
+Deny and ask rules also match what Claude Code would mean. Allow rules are read only literally, because `npm
+run test:*` is a valid pattern of our own.
 """
 
 import re
@@ -22,12 +23,12 @@ class Meaning(Struct):
     command: str | None = None
     path: str | None = None
     host: str | None = None
-    # For other tools, as in `Agent(Explore)`: the value of some field.
+    # For other tools, as in `Agent(Explore)`: a pattern that some field of the input must match.
     value: str | None = None
 
 
 def meaning_of(tool: str) -> Meaning | None:
-    """None if a rule's `tool` means the same to Claude Code as to the relay."""
+    """Return what a rule's `tool` means to Claude Code, or None if it means the same as here."""
     if _MCP_SERVER.fullmatch(tool):
         return Meaning([f"{tool}__*"])
     if not (specified := _SPECIFIED.fullmatch(tool)):
@@ -38,7 +39,7 @@ def meaning_of(tool: str) -> Meaning | None:
     if name in _SHELL_TOOLS:
         return Meaning([name], command=detail)
     if name in _EDITING_TOOLS or name in _READING_TOOLS:
-        # There, one slash starts from the project, and two from the root.
+        # In Claude Code, `/x` is relative to the project, and `//x` is absolute.
         path = detail[1:] if detail.startswith("/") else detail
         return Meaning({"Edit": _EDITING_TOOLS, "Read": _READING_TOOLS}.get(name, [name]), path=path or "*")
     if detail.startswith("domain:"):
@@ -47,19 +48,19 @@ def meaning_of(tool: str) -> Meaning | None:
 
 
 def without_wildcard(command: str) -> str:
-    """To Claude Code, `git push:*` and `git push *` mean `git push` with any further words, or none."""
+    """Strip a trailing `:*` or ` *`, which to Claude Code means "with any further words, or none"."""
     return _WILDCARD.sub("", command)
 
 
 def advice_on_typo(tool: str) -> str | None:
-    """For what is nearly that spelling, such as `Bash (git push:*)`, and so matches in neither meaning."""
+    """Warn of a near miss, such as `Bash (git push:*)`, which matches nothing in either spelling."""
     if meaning_of(tool) or not re.search(r"[()]|:\*", tool):
         return None
     return f'tool = "{tool}" is probably no tool\'s name: give the name alone, and the words as command'
 
 
 def advice_on_tool(tool: str) -> str | None:
-    """What to write in an allow rule instead."""
+    """Say what an allow rule should have instead of Claude Code's spelling."""
     if not (meaning := meaning_of(tool)):
         return None
     keys = {

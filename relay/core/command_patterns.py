@@ -1,4 +1,4 @@
-"""Matches a rule's `command` against words: from the start to allow, and anywhere to deny or ask."""
+"""Matches a rule's `command` pattern: at a command's start to allow, and anywhere to deny or ask."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from relay.core.chains import Part
 from relay.core.matching import PATTERNS_CACHED_MAX, fits
 
 _SHORT_FLAGS = re.compile(r"-[A-Za-z0-9]+")
-# A longer word with one dash is taken for a name, as in `find -delete`.
+# Up to this many letters after a dash are separate flags, as in `-rf`. More are a name, as in `-delete`.
 CLUSTER_LETTERS_MAX = 3
 _RELATIVE_FILE = re.compile(r"(?![/~]).*(?:/.*|\.\w*)", re.DOTALL)
 
@@ -34,17 +34,17 @@ def needs_every_word(part: Part) -> bool:
     """Whether only a rule that spells out the whole part may allow it."""
     # A glob could turn into an option such as `-v`.
     hidden = part.varies and part.texts[0] in programs.SHELL_BUILTINS
-    # `echo text | tee file` is a redirection by other means.
+    # `echo text | tee file` writes a file just as a redirection does.
     writes = part.fed and programs.stores_its_input(part.texts, part.varies)
     return hidden or writes or programs.changes_the_shell(part.texts)
 
 
 class Search:
-    """Commands in which deny and ask rules look for their words."""
+    """The commands that deny and ask rules search for their patterns."""
 
     def __init__(self, commands: Sequence[list[str]]) -> None:
         self._commands = list(map(list, dict.fromkeys(map(tuple, commands))))
-        # All the words as one text, which rules out most patterns at a glance.
+        # All the words as one text, so that a substring test quickly rules out most patterns.
         self._letters = " ".join(map(" ".join, self._commands)).lower()
 
     def finds(self, pattern: str) -> bool:
@@ -56,7 +56,7 @@ class Search:
 
 
 def may_expand_to(part: Part, pattern: str) -> bool:
-    """Whether the part names the pattern's program, or has a glob that spells it, as `.en?` spells `.env`."""
+    """Whether the part names the pattern's first word, or has a glob for it, as `.en?` is for `.env`."""
     globs = [word.text.lower().rpartition("/")[2] for word in part.words if word.varies]
     for wanted in (wanted for commands in _meanings(pattern) for wanted in commands):
         name = _program(wanted[0]).rpartition("/")[2].replace("*", "")
@@ -66,7 +66,7 @@ def may_expand_to(part: Part, pattern: str) -> bool:
 
 
 def _spells(glob: str, name: str) -> bool:
-    """A glob that is nothing but wildcards aims at no name, and only a dot finds a hidden file."""
+    """Whether the glob targets this name. Wildcards alone do not, and a hidden file needs the dot."""
     stars = re.sub(r"\$?\?|\[[\w.-]+\]", "*", glob)
     return bool(stars.strip("*")) and name.startswith(".") <= glob.startswith(".") and fits(stars, name)
 
@@ -76,13 +76,16 @@ _words_of = lru_cache(PATTERNS_CACHED_MAX)(shell.words_of)
 
 @lru_cache(PATTERNS_CACHED_MAX)
 def _meanings(pattern: str) -> list[list[list[str]]]:
-    """As it stands, and as Claude Code means it. `Bash(curl * | sh)` has two commands, and both must hold."""
+    """Return the pattern's commands, once read literally and once as Claude Code means them.
+
+    `curl * | sh` has two commands, and both must be found.
+    """
     texts = {pattern, claude_spelling.without_wildcard(pattern)}
     return [commands for text in texts if (commands := list(shell.commands_within(text, depth=0)))]
 
 
 def _stays_within(pattern: str, word: str) -> bool:
-    """`scripts/*` must not reach `scripts/../../bin/rm`."""
+    """Match a word without letting `*` cover `..`: `scripts/*` must not reach `scripts/../../bin/rm`."""
     return fits(pattern, word) and word.split("/").count("..") <= pattern.split("/").count("..")
 
 
@@ -101,7 +104,7 @@ def _names_a_relative_file(wanted: list[str]) -> bool:
 
 @lru_cache(PATTERNS_CACHED_MAX)
 def _clue(wanted: str) -> str:
-    """Text that every match of this word of a pattern holds."""
+    """Return a substring that every match of this pattern word must contain."""
     return "" if _SHORT_FLAGS.fullmatch(wanted) else max(re.split(r"[*=]", _program(wanted)), key=len)
 
 
@@ -111,7 +114,7 @@ def _program(word: str) -> str:
 
 
 def _holds(words: list[str], pattern: list[str]) -> bool:
-    """Whether the program is among the words, by any path, with the rest after it in any order."""
+    """Whether the words include the pattern's program, by any path, and then its arguments in any order."""
     program = _program(pattern[0])
     spellings = (program, f"*/{program}", f"*={program}", f"*!{program}")
     for place, word in enumerate(word.lower().removesuffix(".exe") for word in words):
@@ -126,6 +129,6 @@ def _among(words: list[str], wanted: str) -> bool:
     if wanted.startswith("-") and "=" in wanted:
         # An option's value may also be the next word.
         words = [*words, *map("=".join, pairwise(words))]
-    # Not `./*`, which would then stand for any word.
+    # Do not strip `./` from a glob: `./*` would become `*`, which matches any word.
     spellings = (wanted, f"./{wanted}", *([] if "*" in wanted else [wanted.removeprefix("./")]))
     return any(fits(spellings, part) for word in set(words) for part in (word, *word.split("=", 1)))

@@ -1,4 +1,4 @@
-"""Everything that changes state. A command carries its own time and limits, so any node applies it alike."""
+"""The commands that change state. Each carries its time and limits, so every node applies it alike."""
 
 from msgspec import Struct
 
@@ -14,7 +14,7 @@ NO_RUN = -1
 
 
 class Limits(Struct, frozen=True, array_like=True):
-    """On open approvals, beside their number in a run. Bytes are those of calls that are set aside."""
+    """Limits on open approvals, besides `pending_max`. Only calls that are set aside count as bytes."""
 
     run_bytes: int = 128 << 20
     total_bytes: int = 1 << 30
@@ -22,7 +22,7 @@ class Limits(Struct, frozen=True, array_like=True):
 
 
 class Open(Struct, tag=True):
-    """A publisher connects. `trusted` lets it into another owner's run."""
+    """A publisher connects. If `trusted`, it may publish to a run that another token owns."""
 
     at: str
     run: str
@@ -31,15 +31,15 @@ class Open(Struct, tag=True):
     labels: dict[str, str] = {}
     trusted: bool = False
     labels_max: int = LABELS_MAX
-    # Needed where lines may still be on their way from another node.
+    # Write a fence record. A cluster needs one, since an earlier connection's lines may still be in flight.
     fences: bool = False
-    # If set, the stream is opened only if nobody else has opened it since it had this fence.
+    # If set, open the stream only if its fence still has this value, meaning that nobody else has opened it.
     only_after: int | None = None
     takes: list[str] = []
 
 
 class Place(Struct, array_like=True):
-    """Where a stream stands."""
+    """A stream's current fence, with the pos and CRC of the lines that it has so far."""
 
     fence: int = 0
     pos: int = 0
@@ -57,13 +57,14 @@ class Publish(Struct, tag=True):
     history: bool = False
     nesting_max: int = NESTING_MAX
     pending_max: int = PENDING_MAX
-    # If set, the lines are for the run that began with this record, which retention may since have forgotten.
+    # If set, the seq of the run's first record. The lines are refused if retention has forgotten that run.
     run_seq: int = 0
-    # If set, the lines apply only just there: not twice, not out of turn, and not after a newer connection.
+    # If set, the lines apply only at this place: not twice, not out of order, and not after a newer
+    # connection.
     only_at: Place | None = None
-    # As the stream declared it. Empty where it did not, and each line's is guessed.
+    # The dialect that the stream declared. If empty, each line's dialect is guessed.
     dialect: str = ""
-    # A command from a node that knew no `limits` has reading 1, and none apply to it.
+    # A command from a node older than `limits` has reading 1, and `limits` does not apply to it.
     reading: int = READING
     limits: Limits = Limits()
 
@@ -77,14 +78,15 @@ class Decide(Struct, tag=True):
     how: How = "person"
     note: str = ""
     rule: str | None = None
-    # Tells the request apart from one that had the same number before a restore.
+    # The request's time, which distinguishes it from one that had the same number before a restore.
     asked_at: str | None = None
-    # One of these makes an allow an answer, or an edit. `changed` names the fields in which `input` is new.
+    # `answers` makes the allow an answer, and `input` an edit. `changed` names the edited fields.
     answers: list[list[str]] | None = None
-    # As JSON, which may hold numbers that a cluster's own encoding cannot.
+    # Kept as JSON, since it may hold numbers that the cluster's msgpack encoding cannot.
     input: bytes | None = None
     changed: list[str] = []
-    # The rules that decide, each with its seq, or 0 for one of the file. None may have been removed since.
+    # The deciding rules, each with its seq, or 0 for a rule in the settings file. The command is refused if
+    # one has been removed since.
     rules: dict[str, int] = {}
 
 
@@ -113,7 +115,7 @@ class Cancel(Struct, tag=True):
 
 
 class End(Struct, tag=True):
-    """Close a run from outside. With `if_last_seq`, only if it has not spoken since."""
+    """End a run on its harness's behalf. With `if_last_seq`, only if the run has no later record."""
 
     at: str
     run: str
@@ -133,21 +135,21 @@ class Mark(Struct, tag=True):
 
 
 class Forget(Struct, tag=True):
-    """Give up the records before `first`, and with them the runs and approvals that were over by then."""
+    """Give up the records before `first`, and the runs and approvals that had ended by then."""
 
     at: str
     first: int
 
 
 class AddRule(Struct, tag=True):
-    """`rule` has been checked already. It is JSON, for the same reason as an edit's `input`."""
+    """Add a rule that is already validated. `rule` is JSON, for the same reason as `Decide.input`."""
 
     at: str
     name: str
     by: str
     rule: bytes
     expires_at: str | None = None
-    # The one run that it is for, if any.
+    # The id of the only run that the rule applies to, if there is one.
     run: str | None = None
     key: str = ""
     rules_max: int = RULES_MAX
@@ -162,12 +164,12 @@ class RemoveRule(Struct, tag=True):
     seq: int | None = None
 
 
-# What a person can ask for.
+# The commands that a person can send.
 Control = Decide | Tell | Dismiss | Cancel | End | AddRule | RemoveRule
 
 
 class Limited(Struct, tag=True):
-    """For this command, only the runs of the publishing tokens that `owners` names exist."""
+    """Apply `command` as if only the runs of the publishing tokens in `owners` existed."""
 
     owners: list[str]
     command: Control

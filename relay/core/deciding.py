@@ -14,7 +14,7 @@ _substance = attrgetter("by", "how", "allow", "scope", "answers", "input")
 
 
 def decide(approval: Approval | None, command: Decide, seq: int) -> wire.DecisionRecord | Ok | Error:
-    """`Ok` is for a repeat of the decision that stands."""
+    """Return the decision's record, or an `Error`, or `Ok` if the same decision was already made."""
     number = command.approval
     if not approval or approval.granted or command.asked_at not in (None, approval.at):
         return Error("not_found", f"there is no approval {number}")

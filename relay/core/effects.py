@@ -1,4 +1,4 @@
-"""What applying commands leaves for the daemon to do, once their records are durable."""
+"""The side effects of commands, which the daemon carries out once their records are durable."""
 
 from collections import Counter
 
@@ -19,21 +19,21 @@ class Outgoing(Struct):
 
 
 class Effects(Struct):
-    """The yield of consecutive commands, which are committed together."""
+    """The records and side effects of consecutive commands that are committed together."""
 
     records: list[bytes] = []
     outgoing: list[Outgoing] = []
     # What changed. These are the live objects, which later commands may change again.
     runs: dict[str, Run] = {}
     approvals: dict[int, Approval] = {}
-    # Requests that began to wait. Imported ones never do.
+    # New pending requests. Imported requests are never pending.
     asked: list[Approval] = []
-    # Requests that waited already, and that a new allow for their run may cover.
+    # Earlier pending requests, which a new allow with scope `run` may now cover.
     to_judge_again: list[Approval] = []
     rules_changed: bool = False
-    # The large calls that were set aside, whole, by their records' seq.
+    # The full content of the calls that were set aside, by their record's seq.
     calls: dict[int, Asked] = {}
-    # For metrics: each line's struct, decisions by (how, allow) and their waits, and usage before and after.
+    # For metrics: each line's event type, decisions by (how, allow), their waits, and usage before and after.
     kinds: list[type] = []
     decisions: Counter[tuple[str, bool]] = field(default_factory=Counter)
     waits: list[float] = []

@@ -10,13 +10,14 @@ from relay.core.model import Approval, Entity, RuleEntry, Run, Stream
 from relay.core.open_approvals import OpenApprovals
 from relay.wire import RuleRecord
 
-# Records of one run that lie closer than this share a span: reading past a few others costs less than a seek.
+# A span is a range of seqs in which a run has records. Records this close together share a span, since
+# reading past a few other records costs less than a seek.
 SPAN_GAP_MAX = 256
 _NONE_OPEN = OpenApprovals()
 
 
 class Archive(Protocol):
-    """Where what left memory is looked up."""
+    """Looks up entities that have left memory. The journal's index implements it."""
 
     def run(self, id: str) -> Run | None: ...
     def stream(self, run_number: int, id: str) -> Stream | None: ...
@@ -34,10 +35,10 @@ class NoArchive:
 
 
 class Changes(Struct):
-    """What the archive lacks. These are the live objects: encode them before the next command is applied."""
+    """The entities that the archive lacks. These are live objects: encode them before the next command."""
 
     entities: list[Entity] = []
-    # Per run, where its new records lie: first and last seq by turns.
+    # For each run, the spans of its new records, as a flat list: first, last, first, last, and so on.
     spans: dict[str, list[int]] = {}
 
 
@@ -46,16 +47,17 @@ class Entities:
         self, archive: Archive, horizon: int = 1, live: Iterable[Run] = (), rules: Iterable[RuleRecord] = ()
     ) -> None:
         self._archive = archive
-        # What was over before this seq counts as never seen, whether or not the archive still has it.
+        # Runs and approvals that ended before this seq count as forgotten, even if the archive still has
+        # them.
         self.horizon = horizon
         self.runs = {run.id: run for run in live}
         self.streams: dict[tuple[int, str], Stream] = {}
         self.approvals: dict[int, Approval] = {}
         self.rules: dict[str, RuleEntry] = {}
-        # All that were added and not removed, oldest first.
+        # The rules that were added and not removed, oldest first.
         self.journal_rules = {added.name: added for added in sorted(rules, key=lambda added: added.seq)}
         self.spans: dict[str, list[int]] = {}
-        # The spans that were taken, for readers, until the archive has them.
+        # Spans handed out by `take_changes`, kept here for readers until the archive has them.
         self.spans_taken: dict[str, list[int]] = {}
         self._changed_streams: set[tuple[int, str]] = set()
         self._changed_approvals: set[int] = set()
@@ -74,9 +76,9 @@ class Entities:
         return run if owners is None or fits(owners, run.owner) else None
 
     def is_within(self, owners: Owners, id: str, seq: int) -> bool:
-        """Whether this record of a run exists for a caller who is limited to `owners`.
+        """Whether a caller who is limited to `owners` may see the record `seq` of the run `id`.
 
-        What lies before a run's first record belonged to a forgotten run that had the same id.
+        A record from before the run's first belongs to a forgotten run that had the same id.
         """
         return owners is None or bool((run := self.run(id, owners)) and run.number <= seq)
 
@@ -118,7 +120,7 @@ class Entities:
         return entity.ended if isinstance(entity, Run) else not entity.open
 
     def touch_run(self, run: Run, first: int, last: int) -> None:
-        """The records from `first` to `last` are this run's."""
+        """Note that the records from `first` to `last` belong to this run."""
         self.runs[run.id] = run
         run.last_seq = last
         extend_spans(self.spans.setdefault(run.id, []), first, last)
@@ -157,7 +159,10 @@ class Entities:
         return changes
 
     def evict(self, connected: Mapping[str, Container[str]]) -> None:
-        """Drop what is not live, given each run's connected streams. Every change taken must be archived."""
+        """Drop from memory whatever is not live. `connected` lists each run's connected streams.
+
+        Everything that `take_changes` returned must be in the archive by now.
+        """
         self.spans_taken = {}
         self.runs = {id: run for id, run in self.runs.items() if not run.ended or id in self.spans}
         in_use = {run.number: connected[id] for id, run in self.runs.items() if id in connected}

@@ -1,4 +1,4 @@
-"""The life of a rule that is kept in the journal, and the count of every rule's uses."""
+"""Adds and removes the rules that are kept in the journal, and counts the uses of all rules."""
 
 from relay import wire
 from relay.core.entities import Entities

@@ -18,15 +18,16 @@ from relay.dialects.decoding import event_of
 from relay.dialects.facts import Fact
 from relay.units import to_instant, to_seconds
 
-# An old journal keeps its meaning, so a record whose facts could be read in two ways says which is meant.
-# Reading 1 takes `Event.facts_as_released`. From 2 on, a request is described only by details in the very
-# line before it, a cancelled run does not end as a failure, and the relay may allow a call's repeats.
+# The version of the rules that give an event its facts. Each record stores its own, so that an old journal
+# keeps its meaning. Reading 1 uses `Event.facts_as_released`. From reading 2 on, details apply only to a
+# request in the very next line, a cancelled run does not end as a failure, and the relay may allow a call's
+# repeats.
 READING = 2
 REJECTIONS_MAX = 1000
-# Older rejections are told again without their reasons.
+# Rejections are repeated to each new connection, but only this many of the latest keep their reasons.
 REASONS_MAX = 20
 MARKS_MAX = 100
-# Reports that may trail a run's end without meaning that it started again.
+# Facts that may arrive after a run's end without restarting the run.
 AFTERTHOUGHTS = (
     *(facts.Spent, facts.Counted, facts.Billed, facts.Metered),
     *(facts.Settled, facts.Ended, facts.TurnEnded, facts.Attached, facts.Delivered),
@@ -45,7 +46,7 @@ class Ledger:
         return effects
 
     def enter(self, record: wire.Record) -> None:
-        """Take in the next record. Those before it may be missing, where the journal is damaged."""
+        """Apply the next record. Earlier ones may be missing, if the journal is damaged."""
         self.head = record.seq
         if record.run:
             self._enter_for_run(record)
@@ -53,7 +54,7 @@ class Ledger:
             self._enter_for_relay(record)
 
     def _enter_for_relay(self, record: wire.Record) -> None:
-        """A record that concerns the whole relay. It makes no run, even if its kind is unknown."""
+        """Apply a record that belongs to no run. An unknown kind is ignored."""
         match record:
             case wire.RetentionRecord():
                 self.entities.horizon = record.first
@@ -102,7 +103,8 @@ class Ledger:
                 run.dismissed = run.idle_since is not None
             case wire.EndRecord():
                 self._approvals(run, record.seq, record.at).abandon()
-                # A log that stops within a turn may be of a session that is still at work.
+                # A log that stops in mid-turn may be from a session that is still working, so it gets no
+                # outcome.
                 ended = facts.Ended(None if run.log and not run.live else record.outcome)
                 self._close(run, ended, record.seq, record.at if run.live else run.last_at)
             case wire.FenceRecord():
@@ -117,7 +119,7 @@ class Ledger:
     def stream(self, run: Run, id: str, seq: int, at: str) -> Stream:
         stream = self.entities.stream(run, id) or Stream(run.number, id, seq, at)
         if not stream.pos:
-            stream.number, stream.began_at = seq, at  # A fence may come before its first line.
+            stream.number, stream.began_at = seq, at  # Count from the first line, not from an earlier fence.
         self.entities.touch_stream(stream)
         return stream
 
@@ -140,17 +142,18 @@ class Ledger:
         if run.history and not run.live:
             at = _date(run, event, at)
             if event.logged:
-                # No log says that its session is over, so each turn ends the run until more work follows.
+                # A log never says that its session is over, so each turn's end ends the run until more work
+                # follows.
                 run.started_by = 0
                 if known and facts.TurnEnded in map(type, known):
                     known = (*known, facts.Ended(None, assumed=True))
         if run.history and run.live:
-            # An old file does not say whether the run that it joins is going on now.
+            # An import into a live run is old news, and must not change whether the run is working.
             known = tuple(
                 fact for fact in known if not isinstance(fact, facts.Started | facts.Ended | facts.Activity)
             )
             if reading > 1 and run.usage_live:
-                # It is the same session's log, and would count everything again.
+                # The import is this session's own log, so its usage has been counted already.
                 known = tuple(fact for fact in known if not isinstance(fact, facts.Spent | facts.Counted))
         elif run.ended_at is not None and _starts_again(event, known):
             run.ended_at, run.ended_seq, run.outcome, run.failed = None, 0, None, False
@@ -160,7 +163,7 @@ class Ledger:
         if known and at[spending.HOUR] != run.hour:
             spending.begin_hour(run, at)
         for fact in known:
-            # Commonest first, and by `is`: a `match` on classes costs several times as much.
+            # Most common first, and compared with `is`: a `match` on classes costs several times as much.
             if type(fact) is facts.Said:
                 activity.hear(run, fact)
             elif type(fact) is facts.Working:
@@ -224,7 +227,8 @@ class Ledger:
     def enter_rejection(self, run: Run, stream: Stream, pos: int, reason: str) -> None:
         run.rejected += 1
         run.live |= not run.history
-        # The line may be the call that a grant let through, and a later call must not be taken for it.
+        # The rejected line may have been the call that a grant let through, so do not credit a later call to
+        # it.
         stream.grant = None
         told = stream.rejections
         told.append((pos, reason))
@@ -233,7 +237,7 @@ class Ledger:
             told[-REASONS_MAX - 1] = (told[-REASONS_MAX - 1][0], "")
 
     def call_asked(self, stream: Stream, seq: int, pos: int, own: facts.Asked, reading: int) -> facts.Asked:
-        """What the request at `pos` stands for: the details that came for it, or else its own words."""
+        """Return the call that the request at `pos` asks for: the details sent ahead of it, or else `own`."""
         details = stream.details
         if (
             details
@@ -254,7 +258,7 @@ class Ledger:
     def advance(
         self, run: Run, stream: Stream, pos: int, at: str, stored: list[bytes], events: list[Event]
     ) -> None:
-        """Close consecutive lines of one stream. However they are grouped, the result is the same."""
+        """Move a stream past consecutive lines. The result does not depend on how lines are batched."""
         stream.pos = pos
         stream.last = wire.line_digest(stored[-1])
         stream.crc32 = wire.stream_crc32(stored, stream.crc32)
@@ -265,7 +269,7 @@ class Ledger:
             if not event.quiet:
                 run.doing = event.describe()[WORDS]
                 break
-        # What an adapter adds, or the relay does not know, says nothing of the harness's habits.
+        # Unknown events and those that an adapter adds say nothing about which harness this is.
         for event in reversed(events):
             if event.dialect not in ("other", "relay"):
                 run.dialect, run.resting = event.dialect, event.rests()
@@ -282,7 +286,8 @@ class Ledger:
         crc32 = stream.crc32
         self.advance(run, stream, record.pos, record.at, [line], events)
         if original := record.redacted:
-            # A publisher that found other checksums than its own would send the secret again.
+            # Keep the original line's checksums. If they differed from the publisher's, it would resend the
+            # secret.
             stream.last, stream.crc32 = original.digest, original.continue_crc32(crc32)
 
     def _approvals(self, run: Run, seq: int, at: str) -> Approvals:
@@ -310,7 +315,7 @@ class Ledger:
 
 
 def latest_mark(series: str, seq: int) -> str:
-    """The key of a mark that replaces the earlier ones of its series, and so pushes out no other."""
+    """Return a mark key that replaces the series' earlier marks, so they cannot crowd out other marks."""
     return f"latest:{seq}:{series}"
 
 
@@ -329,7 +334,7 @@ def _starts_again(event: Event, known: tuple[Fact, ...]) -> bool:
 
 
 def _date(run: Run, event: Event, imported_at: str) -> str:
-    """Date an imported run by this event, and return when that happened."""
+    """Update an imported run's dates from this event, and return the time to use for the event."""
     own = date_imported(event, imported_at)
     at = run.last_at = own or run.last_at
     run.started_at = min(run.started_at, at)
@@ -348,7 +353,7 @@ def _own_seconds(event: Event) -> float:
 
 
 def date_imported(event: Event, imported_at: str) -> str | None:
-    """When an imported event happened by its own word, if it has a usable one. Never after its import."""
+    """Return an imported event's own timestamp, capped at the import's time. None if it has no valid one."""
     with suppress(ValueError, OverflowError, OSError):
         return min(imported_at, to_instant(to_seconds(event.timestamp() or "")))
     return None

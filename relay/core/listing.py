@@ -1,7 +1,6 @@
-"""Which runs or approvals a list has, in what order, and what they add up to.
+"""Filters, sorts and adds up the runs and approvals that are in memory.
 
-This is for those in memory. `relay.journal.listing` and `relay.journal.approval_listing` do the same in SQL
-for those that have left it.
+`relay.journal.listing` and `relay.journal.approval_listing` do the same in SQL for those in the index.
 """
 
 from dataclasses import dataclass, field
@@ -14,26 +13,26 @@ from relay.views import RunTotals
 
 Sort = Literal["started_at", "last_at", "tokens", "usd", "attention"]
 Grouping = Literal["project", "harness", "model"]
-# What a run is sorted by, and then its number. The greatest comes first.
+# A run's sort value, then its number. Lists are in descending order.
 RunKey = tuple[str | float, int]
 
 Outcome = Literal["allowed", "denied", "rule", "grant", "unanswered"]
 
-# An ended run has rank 0.
+# The ranks for sorting by `attention`. An ended run has rank 0.
 _RANKS = {"running": 1, "lost": 2, "prompt": 3, "answer": 4, "decision": 4}
 
 
 @dataclass(frozen=True)
 class RunQuery:
     state: str | None = None
-    # What a run needs, or `any`.
+    # What the run must be waiting for: `decision`, `answer`, `prompt` or `any`.
     needs: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     terms: list[str] = field(default_factory=list)
     failed: bool | None = None
     cancelled: bool | None = None
     idle: bool | None = None
-    # The instant from which on a run must have spoken or ended.
+    # The run must have had an event, or have ended, at or after this instant.
     since: str = ""
     sort: Sort = "started_at"
 
@@ -54,7 +53,7 @@ class RunQuery:
         )
 
     def key(self, run: Run, cost: Cost, standing: str = "ended") -> RunKey:
-        """`standing` is what the run needs, or else its state."""
+        """Return the run's sort key. `standing` is what the run waits for, or else its state."""
         value: str | float
         match self.sort:
             case "usd":
@@ -76,7 +75,7 @@ class ApprovalQuery:
     grants: bool = True
     questions: bool = True
     ruled: bool = True
-    # These let the index skip approvals that cannot be wanted. The caller must still check the rest.
+    # These only let the index skip approvals that cannot match. The caller must still filter by them.
     outcome: Outcome | None = None
     terms: list[str] = field(default_factory=list)
     since: str = ""
@@ -100,7 +99,7 @@ def active_at(run: Run) -> str:
 
 
 def searched_text(run: Run) -> str:
-    """No phrase reaches from one field into the next, since a folded one has no newline."""
+    """Return the run's searchable fields, one to a line, so that no phrase matches across two."""
     labels = (f"{key}={value}" for key, value in run.labels.items())
     texts = (run.id, *labels, run.goal, *run.prompts, run.outcome, run.error, run.model, run.doing)
     return "\n".join(map(fold, filter(None, texts)))

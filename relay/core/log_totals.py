@@ -1,7 +1,8 @@
-"""What an agent's logs say that a run used.
+"""Adds up a run's usage from its agent's log files.
 
-The same work may come in several files, and through hooks as well. So each file is added up by itself, the
-greatest sum counts for each thread, and the result only ever raises the run's usage to that much.
+The same work may appear in several files, and be reported by hooks as well. So each file is summed
+separately, each thread takes the greatest sum of any file, and the result is only a lower bound for the run's
+usage.
 """
 
 from collections.abc import Callable
@@ -15,32 +16,32 @@ from relay.dialects import facts
 from relay.dialects.facts import Usage
 
 THREADS_MAX = 200
-# The rows of one message are close together, but those of subagents may come between them.
+# How many messages to remember. One message's rows are close together, but subagents' may come between.
 RECENT_MAX = 32
 NAME_CHARS_MAX = 200
-# A fork's copies of its parent's rows are all written within this time of its first row.
+# A forked session begins by copying its parent's rows, all within this time of its first row.
 COPYING_SECONDS = 2
 
 Value = TypeVar("Value")
 
 
 class FileTotals(Struct, omit_defaults=True):
-    """One stream's state: what its rows leave to those before them, and its sums."""
+    """One log file's sums, and the context that its later rows rely on."""
 
     thread: str = ""
     model: str = ""
     forked: bool = False
     forked_at: float = 0
-    # The latest messages, each with its usage and time, and the time of the newest that was forgotten.
+    # The latest messages, each with its usage and time, and the time of the newest one dropped from them.
     recent: dict[str, tuple[Usage, float]] = {}
     forgotten_at: float = 0
-    # The thread's own count, when it was last read.
+    # The latest running total that the thread reported.
     reading: Usage | None = None
     threads: dict[str, Usage] = {}
 
     def learn(self, context: facts.LogContext, at: float) -> None:
         self.model = context.model[:NAME_CHARS_MAX] or self.model
-        # A fork also copies the row that names its parent.
+        # Ignore the context after a fork: it is the parent's, which the fork copied.
         if not self.forked:
             if context.thread and context.thread[:NAME_CHARS_MAX] != self.thread:
                 self.thread, self.reading = context.thread[:NAME_CHARS_MAX], None
@@ -63,22 +64,22 @@ class FileTotals(Struct, omit_defaults=True):
         if self.forked and not reading.original and (before is None or at - self.forked_at < COPYING_SECONDS):
             return NOTHING
         if before is None or reading.total.tokens < before.tokens:
-            # The count began elsewhere, or has started over.
+            # The running total began in another file, or was reset.
             return reading.latest or reading.total
         return excess(reading.total, before)
 
 
 class LogTotals(Struct, omit_defaults=True):
-    """One run's state, over all of its files."""
+    """One run's sums, over all of its log files."""
 
     itemized: Usage = NOTHING
     threads: dict[str, Usage] = {}
-    # The agent's own totals: their sum, and for each session the lowest start and the highest end.
+    # The totals that the agent states itself: their sum, and each session's lowest start and highest end.
     stated: Usage = NOTHING
     spans: dict[str, tuple[Usage, Usage]] = {}
-    # What a log that is sent live has added to the run, and its hooks may yet report.
+    # Usage that a live log has added to the run, and that its hooks may still report again.
     ahead: Usage = NOTHING
-    # The latest date in its files.
+    # The latest timestamp in the run's files.
     dated: str = ""
 
     @property
@@ -103,7 +104,7 @@ class LogTotals(Struct, omit_defaults=True):
         self.stated = self.stated.plus(span[1].minus(span[0])).minus(end.minus(start))
 
     def not_yet_counted(self, reported: Usage) -> Usage:
-        """The part of a hook's report that the log has not brought already."""
+        """Return the part of a hook's reported usage that the log has not already added."""
         new, self.ahead = excess(reported, self.ahead), excess(self.ahead, reported)
         return new
 
@@ -113,7 +114,7 @@ def greater(one: Usage, other: Usage) -> Usage:
 
 
 def excess(usage: Usage, over: Usage) -> Usage:
-    """By how much each count is greater, if it is."""
+    """Return `usage` minus `over`, with no count below zero."""
     return greater(usage, over).minus(over)
 
 
@@ -124,7 +125,7 @@ def _each(choose: Callable[[Any, Any], Any], one: Usage, other: Usage) -> Usage:
 
 
 def _keep(latest: dict[str, Value], key: str, value: Value, most: int) -> Value | None:
-    """Returns the value that had to go, if one did."""
+    """Insert as the newest entry. If that exceeds `most`, drop the oldest entry and return its value."""
     latest.pop(key, None)
     latest[key] = value
     return latest.pop(next(iter(latest))) if len(latest) > most else None

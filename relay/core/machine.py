@@ -19,7 +19,8 @@ from relay.dialects.table import EVENTS
 from relay.units import to_seconds
 from relay.wire import Error, Message, Ok
 
-# Where a harness reports no prompts, nothing else tells later work from that which was cancelled.
+# If a harness reports no prompts, nothing lifts its cancel. So a stream that begins more than this long after
+# the cancel counts as new work, and is not told of it.
 CANCEL_REACH_SECONDS = 600
 
 
@@ -33,7 +34,7 @@ def _headings(reading: int) -> dict[type, bytes]:
     return {kind: _heading(kind.dialect, kind.__struct_config__.tag, reading) for kind in EVENTS}
 
 
-# Of the events that never have facts, and so need no reading.
+# Record headings for the event types that never have facts, and so need no `reading` field.
 _PLAIN_HEADINGS: dict[type, bytes] = {
     kind: _headings(1)[kind]
     for kind in EVENTS
@@ -43,7 +44,7 @@ _PLAIN_HEADINGS: dict[type, bytes] = {
 
 class Machine(Ledger):
     def apply(self, command: Command, owners: Owners = None) -> list[Message]:
-        """Returns the replies. Neither they nor `effects` may be shown before the records are durable."""
+        """Apply a command, and return its replies. Hold these and `effects` back until it is durable."""
         if isinstance(command, commands.Publish):
             return self._publish(command)
         match command:
@@ -76,7 +77,7 @@ class Machine(Ledger):
                 return [self._mark_once(run, command)]
 
     def fence(self, run_id: str, stream_id: str) -> int:
-        """In a cluster, a value that changes whenever the stream is opened."""
+        """Return the stream's fence, which in a cluster changes whenever the stream is opened."""
         return self.place(run_id, stream_id).fence if self.entities.run(run_id) else commands.NO_RUN
 
     def place(self, run_id: str, stream_id: str) -> commands.Place:
@@ -85,7 +86,7 @@ class Machine(Ledger):
         return commands.Place(stream.fence, stream.pos, stream.crc32) if stream else commands.Place()
 
     def refusal(self, command: commands.Open) -> Error | None:
-        """Why this publisher may not open its stream. `by` is set where the run is another's."""
+        """Return why the stream may not be opened, or None. `by` is set if another token owns the run."""
         run = self.entities.run(command.run)
         if run and not command.trusted and run.owner not in ("", command.owner):
             return Error("invalid", f"run {run.id} belongs to another token: choose another id", by=run.owner)
@@ -135,7 +136,10 @@ class Machine(Ledger):
         return self.entities.runs[id]
 
     def _publish(self, command: commands.Publish) -> list[Message]:
-        """The hot path: records wrap the original bytes, and most events touch no state of their own."""
+        """Apply a batch of lines. This is the hot path, so records wrap the original bytes.
+
+        Most events have no facts, and skip `enter_event`.
+        """
         if command.only_at and command.only_at != self.place(command.run, command.stream):
             return [Error("unavailable", "these lines came out of turn: connect again")]
         at, lines, history, effects = command.at, command.lines, command.history, self.effects
@@ -182,7 +186,7 @@ class Machine(Ledger):
         return replies
 
     def _past_limits(self, run: Run, call: Asked, command: commands.Publish) -> str | None:
-        """Why this request is refused."""
+        """Return why this request exceeds a limit, or None."""
         if len(run.open) >= command.pending_max:
             return f"the run already has {command.pending_max} open approvals"
         if command.reading == 1:

@@ -1,4 +1,4 @@
-"""How a rule, a budget, a price or a destination says which runs it is for."""
+"""The patterns by which a rule, a budget, a price or a destination selects runs."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,19 +6,19 @@ from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
-# Patterns also come at run time, so whatever remembers them has this bound.
+# Patterns can be added at run time, so every cache of them has this bound.
 PATTERNS_CACHED_MAX = 4096
 
 Item = TypeVar("Item")
 Pattern = Annotated[str, Meta(min_length=1)]
 # An empty list could be read as "none" or as "any", so it is refused.
 Patterns = Pattern | Annotated[list[Pattern], Meta(min_length=1)]
-# Patterns for the publishing tokens to whose runs a caller is limited. None stands for all.
+# Name patterns that limit a caller to the runs of some publishing tokens. None means no limit.
 Owners = Sequence[str] | None
 
 
 class Selector(Struct, kw_only=True, forbid_unknown_fields=True):
-    """Every condition that is set must hold. A list holds if any of its patterns does."""
+    """Selects runs. Every condition that is set must match, and a list matches if any pattern does."""
 
     token: Patterns | None = None
     labels: dict[str, Patterns] = {}
@@ -38,7 +38,7 @@ class Selector(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 def listed(value: Item | list[Item] | None) -> list[Item]:
-    """A setting that takes one value or several."""
+    """Return a setting that takes one value or several as a list."""
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
@@ -49,19 +49,22 @@ def fits(patterns: str | Sequence[str] | None, text: str) -> bool:
 
 
 def check_tokens(patterns: str | list[str] | None, key: str = "token") -> None:
-    """A secret would match nothing, and a deny rule, a budget or a quota would silently not hold."""
+    """Refuse a token's secret in place of its name.
+
+    A secret would match nothing, so a deny rule, a budget or a quota would silently not apply.
+    """
     if any(re.match(r"relay_[a-z]+_[0-9a-f]{16}", name) for name in listed(patterns)):
         raise ValueError(f"{key} takes a token's name, as relay token list shows it, and not the secret")
 
 
 def check_name(name: str) -> None:
-    """Names go into the journal and into metrics."""
+    """Require a short name on one line, since names go into the journal and into metrics."""
     if not re.fullmatch(r"[^\x00-\x1f\x7f-\x9f]{1,64}", name):
         raise ValueError("name must be 1 to 64 characters on one line")
 
 
 def _fits_stars(pattern: str, text: str) -> bool:
-    """Only `*` is special. The first place that fits each piece is the best, so nothing is tried twice."""
+    """Match a pattern in which only `*` is special. Each piece takes its first fit: no backtracking."""
     first, *middle, last = pattern.split("*")
     place, end = len(first), len(text) - len(last)
     if place > end or not (text.startswith(first) and text.endswith(last)):

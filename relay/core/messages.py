@@ -1,4 +1,4 @@
-"""The life of a person's message to a run: it waits, and is then delivered or never confirmed."""
+"""The lifecycle of a person's message to a run: waiting, and then delivered or unconfirmed."""
 
 from relay import wire
 from relay.core import activity
@@ -6,7 +6,7 @@ from relay.core.model import MessageState, Run, RunMessage
 
 TAKES = "messages"
 WAITING_MAX = 20
-# Beyond these, a message is found in the run's records alone.
+# How many closed messages a run keeps. Older ones are only in its records.
 CLOSED_MAX = 20
 
 
@@ -37,22 +37,23 @@ def add(run: Run, record: wire.MessageRecord) -> None:
 
 
 def confirm(run: Run, seq: int, at: str) -> None:
-    """A confirmation that comes late still counts: the agent did get the message."""
+    """Mark a message as delivered. A late confirmation counts too, since the agent did get it."""
     for message in run.messages:
         if message.seq == seq and not message.delivered_at:
             message.delivered_at = at
             _move(message, MessageState.DELIVERED)
             run.speaking = None
-            # It is a prompt like any other, unless the cancel came after it.
+            # A message lifts an earlier cancel, as any prompt does.
             if run.cancel and run.cancel.seq < seq:
                 activity.lift_cancel(run)
-            # Only a reply to this turn's end: an earlier one may be confirmed after its work is done.
+            # Only a message sent after the turn ended resumes the run. An earlier one may have been acted on
+            # already.
             if 0 < run.idle_seq < seq:
                 activity.resume(run)
 
 
 def give_up(run: Run) -> None:
-    """The run has ended. If it starts again, these were not meant for what it then does."""
+    """Drop an ended run's waiting messages, so that they are not delivered if it starts again."""
     for message in run.messages:
         if message.state is MessageState.WAITING:
             _move(message, MessageState.UNCONFIRMED)

@@ -51,7 +51,7 @@ class Approval(Struct, omit_defaults=True, gc=False):
     settlement: Settled | None = None
     closed_at: str | None = None
     marks: dict[str, str] = {}
-    # Set where the relay can allow the call's repeats. See `relay.core.repeats`.
+    # Set if the relay can allow repeats of this call. See `relay.core.repeats`.
     fingerprint: str = ""
 
     @property
@@ -69,7 +69,7 @@ class Approval(Struct, omit_defaults=True, gc=False):
         if made.answers is not UNSET:
             return Answered(*request, made.answers, made.by)
         if made.redacted:
-            # What the person wrote is gone, and nobody allowed either the call that is left or the first one.
+            # The edit was redacted, so deny: nobody allowed either the redacted call or the original one.
             return Decision(
                 *request, False, "once", made.by, made.how, "a secret was erased from the edit: ask again"
             )
@@ -100,7 +100,7 @@ class Unanswered(Struct, array_like=True):
 
 
 class Stream(Struct, omit_defaults=True, gc=False):
-    """`number` is the seq of its first line, which orders a run's streams by age."""
+    """One producer's lines in a run. `number` is its first line's seq, which orders streams by age."""
 
     run_number: int
     id: str
@@ -109,17 +109,17 @@ class Stream(Struct, omit_defaults=True, gc=False):
     pos: int = 0
     last: str | None = None
     crc32: int = 0
-    # In a cluster, the seq of the record that last opened it.
+    # In a cluster, the seq of the record that last opened the stream.
     fence: int = 0
     unanswered: list[Unanswered] = []
-    # Whether any of those was imported.
+    # Whether any request in `unanswered` was imported.
     imported: bool = False
-    # The pos and the reason of its latest rejected lines.
+    # The pos and the reason of each of the latest rejected lines.
     rejections: list[tuple[int, str]] = []
-    # From `relay.approval_details`, for the request that follows, and that line's pos.
+    # The call from a `relay.approval_details` line, kept for the request that follows, and that line's pos.
     details: Asked | None = None
     details_pos: int = 0
-    # A grant that waits for the next tool call to say what it let through.
+    # The number of a grant whose call is not yet known. The next tool call fills it in.
     grant: int | None = None
     log: FileTotals | None = None
 
@@ -131,7 +131,7 @@ class MessageState(StrEnum):
 
 
 class RunMessage(Struct, omit_defaults=True):
-    """A person's words for a run. Once it no longer waits, only the start of `text` is kept here."""
+    """A person's message to a run. Once it stops waiting, only the start of `text` is kept here."""
 
     seq: int
     at: str
@@ -148,7 +148,7 @@ class RunMessage(Struct, omit_defaults=True):
 
 
 class HourMark(Struct, array_like=True):
-    """What a run had used, by its harness's word, when that hour began."""
+    """A run's reported totals at the start of an hour."""
 
     hour: str
     tokens: int
@@ -156,7 +156,7 @@ class HourMark(Struct, array_like=True):
 
 
 class Run(Struct, omit_defaults=True, gc=False):
-    """`number` is the seq of its first record."""
+    """One piece of work by one harness. `number` is the seq of its first record."""
 
     id: str
     number: int
@@ -167,49 +167,49 @@ class Run(Struct, omit_defaults=True, gc=False):
     labels: dict[str, str] = {}
     dialect: str = ""
     goal: str = ""
-    # The start of each of its latest other prompts, for searches.
+    # The start of each recent prompt other than the goal, for searches.
     prompts: list[str] = []
     doing: str = ""
     last_said: str = ""
-    # The name of the answer that those are from, while more words may belong to them.
+    # The name of the model's answer that `last_said` is from, for as long as more text may be appended.
     speaking: str | None = None
-    # When its turn ended, until it is at work again, and the seq of that record.
+    # While the run is idle: when its turn ended, and the seq of that record.
     idle_since: str | None = None
     idle_seq: int = 0
     dismissed: bool = False
-    # Whether its own turn has ended. It is idle once these subagents have stopped too.
+    # Whether the main agent's turn has ended. The run is idle once `subagents` have stopped too.
     turn_over: bool = False
     subagents: list[str] = []
     turn_failed: bool = False
-    # The harness's words on its latest error, until it is at work again.
+    # The harness's latest error message, until the run is working again.
     error: str = ""
-    # Its harness reports prompts, so a cancel can hold until the next one.
+    # Whether the harness reports prompts, so that a cancel can hold until the next prompt.
     prompted: bool = False
     events: int = 0
     rejected: int = 0
-    # Whether the last line was imported, and whether any was not.
+    # `history`: the latest line was imported. `live`: at least one line was not.
     history: bool = False
     live: bool = False
     # The harness may be silent and disconnected without being lost.
     resting: bool = False
-    # Its adapter stays connected for as long as the agent lives, whatever the harness's habits.
+    # The adapter stays connected while the agent lives, so a disconnect matters even when `resting`.
     stays: bool = False
     takes: list[str] = []
     reads_messages: str = ""
-    # Those that wait and the latest others, oldest first.
+    # The waiting messages and the latest closed ones, oldest first.
     messages: list[RunMessage] = []
-    # The number of the newest stream that said that the run started.
+    # The number of the newest stream that started or prompted the run. Older streams cannot end it.
     started_by: int = 0
     ended_at: str | None = None
     ended_seq: int = 0
-    # It has ended before, and started again.
+    # The run has ended before, and started again.
     resumed: bool = False
     outcome: str | None = None
     failed: bool = False
     cancel: CancelRecord | None = None
     # The numbers of its pending and decided approvals, oldest first.
     open: list[int] = []
-    # By the call's fingerprint, oldest first.
+    # The calls that a person allowed for the whole run, by fingerprint, oldest first.
     repeats: dict[str, Repeat] = {}
     usage: Usage = NOTHING
     # The part of `usage` whose model is known, and the latest model.
@@ -218,11 +218,11 @@ class Run(Struct, omit_defaults=True, gc=False):
     usage_partial: bool = False
     # Whether any of `usage` was reported live.
     usage_live: bool = False
-    # The hour of its latest event, and a mark for that and each earlier one in which it used something.
+    # The hour of the latest event, and a mark for that hour and for each earlier one that had usage.
     hour: str = ""
     hours: list[HourMark] = []
     meters: dict[str, Meter] = {}
-    # The last total of each key that reports totals, oldest first.
+    # The latest running total for each `Counted` key, oldest first.
     counters: dict[str, Usage] = {}
     log: LogTotals | None = None
     marks: dict[str, str] = {}
@@ -241,16 +241,17 @@ class Run(Struct, omit_defaults=True, gc=False):
 
 
 def as_cancelled(cancel: CancelRecord) -> Cancelled:
-    # msgspec omits a default by identity. Without this, a cancel would look different after a restart.
+    # msgspec omits a default only if it is the same object. Without `intern`, a cancel would be encoded
+    # differently after a restart.
     return Cancelled(cancel.seq, cancel.by, cancel.reason, sys.intern(cancel.how))
 
 
 class RuleEntry(Struct, omit_defaults=True):
-    """What the journal knows under a rule's name. Of a rule in the settings file, that is only its uses."""
+    """The state kept under a rule's name. For a rule in the settings file, that is only its uses."""
 
     name: str
     last_seq: int = 0
-    # Until the rule is removed.
+    # The record that added the rule. None once it is removed, and for a rule in the settings file.
     added: RuleRecord | None = None
     uses: int = 0
     used_at: str | None = None

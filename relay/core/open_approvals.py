@@ -1,4 +1,4 @@
-"""Finds a run's open approvals without looking at the others, so that no line costs more for their number."""
+"""Indexes a run's open approvals, so that handling a line takes no longer when many are open."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable
@@ -7,19 +7,20 @@ from relay.core.model import Approval
 
 
 class OpenApprovals:
-    """One run's. It is derived from the approvals themselves, and never stored."""
+    """One run's open approvals. Derived from the approvals themselves, and never stored."""
 
     def __init__(self) -> None:
         self.count = 0
         self.decided_count = 0
         self.stored_bytes = 0
-        # Those with no decision yet, oldest first.
+        # The approvals with no decision yet, oldest first.
         self.pending_calls: dict[int, Approval] = {}
         self.pending_questions: dict[int, Approval] = {}
-        # Oldest first within each.
+        # By call id and then task, and by stream and then number. The inner dicts are oldest first.
         self._by_call: dict[str, dict[str, Approval]] = {}
         self._decided_by_stream: dict[str, dict[int, Approval]] = {}
-        # Sorted by the age of their streams. A subagent counts as a task, and None stands for all.
+        # Each list is sorted by the age of the stream. A subagent counts as a task, and the key None lists
+        # all.
         self._by_task: dict[str | None, list[Approval]] = {}
 
     def add(self, approval: Approval) -> None:
@@ -58,7 +59,7 @@ class OpenApprovals:
                 del self._decided_by_stream[approval.stream]
 
     def of_call(self, task: str | None, id: str) -> list[Approval]:
-        """With no `task`, any task's."""
+        """Return the approvals for this call id, in one task, or in any if `task` is None."""
         by_task = self._by_call.get(id, {})
         return list(by_task.values()) if task is None else [by_task[task]] if task in by_task else []
 

@@ -1,6 +1,6 @@
-"""The files that a call names, and whether a rule's `path` holds for them.
+"""Finds the files that a call names, and matches them against a rule's `path`.
 
-The relay never sees the agent's disk, so this is all about text, and a symbolic link goes unnoticed.
+The relay never sees the agent's disk, so it compares only text, and cannot notice a symbolic link.
 """
 
 import posixpath
@@ -23,14 +23,14 @@ _PATH_FIELD = re.compile(
 )
 _PATCH_START = re.compile(r"\s*\*\*\* Begin Patch")
 _PATCHED = re.compile(r"\*\*\* (?:\w+ File|Move to):(.*)")
-# A tool may expand or strip these, or they are not POSIX paths at all.
+# Paths that a tool may expand or strip, or that are not POSIX paths at all.
 _UNCLEAR = re.compile(r"""\A[\s~$%@"']|\A\w+:|\s\Z|[\\\n\t]|(?:\A|/)\.\.(?:/|\Z)""")
 
 
 class Path(Struct, frozen=True):
     # Absolute, or relative where the agent's directory is unknown.
     text: str
-    # The same from the agent's directory, if it lies within.
+    # The path relative to the agent's directory, if it is inside that.
     inner: str | None = None
     # False where the text may not say which file is meant, as with `..` or `~`.
     clear: bool = True
@@ -40,12 +40,15 @@ UNKNOWN = Path("", clear=False)
 
 
 def is_patch(value: object) -> bool:
-    """In the format of `apply_patch`, which Codex, Copilot and OpenCode have."""
+    """Whether this is a patch for `apply_patch`, a tool of Codex, Copilot and OpenCode."""
     return isinstance(value, str) and bool(_PATCH_START.match(value))
 
 
 def named_in(fields: list[tuple[str, object]], directory: str) -> list[Path]:
-    """`directory` is where the harness says that the agent works. A field such as `cwd` starts from there."""
+    """Return the paths in a call's fields, resolved against any `cwd` field and then `directory`.
+
+    `directory` is the agent's working directory, as its harness reports it.
+    """
     texts = list(islice(_texts(fields), PATHS_MAX + 1))
     starts = [value for name, value in fields if name in ("cwd", "workdir") and isinstance(value, str)]
     paths = [_resolve(text, start, directory) for text in texts[:PATHS_MAX] for start in starts[:1] or [""]]
@@ -69,27 +72,30 @@ def allows(patterns: list[str], path: Path) -> bool:
 
 
 def stops(patterns: list[str], path: Path) -> bool:
-    """In any case of letters, at any depth unless the pattern starts with a slash, and with all beneath."""
+    """Whether a deny or ask pattern matches the path, or a directory that contains it.
+
+    Case is ignored, and a pattern without a leading slash matches at any depth.
+    """
     text = _folded(path.text)
     for pattern in map(_folded, patterns):
         pattern = re.sub(r"\A(?:~/|\$home/|\.\./)+", "", pattern.rstrip("/") or "/*")
         for spelling in _spellings(pattern):
             whole = spelling if spelling.startswith(("/", "*")) else f"*/{spelling}"
-            # The last slash lets `.git/*` find the directory itself.
+            # Try a trailing slash too, so that `.git/*` matches the directory itself.
             if any(fits((whole, f"{whole}/*"), f"/{text.lstrip('/')}{end}") for end in ("", "/")):
                 return True
     return False
 
 
 def may_hide(patterns: list[str], path: Path) -> bool:
-    """Whether the path could be one of these without looking like it."""
-    # Only the name of a file is sure to show in a path whose start is unknown.
+    """Whether the path could match one of the patterns although its text does not."""
+    # A path that stayed relative cannot be compared with a pattern that starts at `/` or `~`.
     needs_start = any(pattern.startswith(("/", "~")) for pattern in patterns)
     return not path.clear or (needs_start and not path.text.startswith("/"))
 
 
 def _texts(fields: list[tuple[str, object]]) -> Iterator[str | None]:
-    """None stands for files that cannot be told."""
+    """Yield each path in the fields, and None for any that cannot be determined."""
     for name, value in fields:
         if isinstance(value, str) and is_patch(value):
             yield from (found[1].strip() for found in _PATCHED.finditer(value))
@@ -111,7 +117,7 @@ def _resolve(text: str | None, start: str, directory: str) -> Path:
     whole = _normal(posixpath.join(*given).replace("\\", "/"))
     if not whole.startswith("/"):
         return Path(whole, whole, clear)
-    # The root is nobody's project.
+    # If the directory is `/`, this is `//`, so no path counts as inside: the root is not a project.
     within = _normal(directory) + "/"
     return Path(whole, whole.removeprefix(within) if whole.startswith(within) else None, clear)
 
@@ -121,11 +127,11 @@ def _normal(text: str) -> str:
 
 
 def _spellings(pattern: str) -> list[str]:
-    """`src/` is all within, and `src/**/a` is also `src/a`."""
+    """Expand a pattern: `src/` means `src/*`, and `src/**/a` also matches `src/a`."""
     pattern = _normal(pattern + "*" * pattern.endswith("/"))
     return [pattern, pattern.replace("/**/", "/")]
 
 
 def _folded(text: str) -> str:
-    """macOS and Windows take `.ENV` for `.env`."""
+    """Normalise a path for comparison, since macOS and Windows treat `.ENV` as `.env`."""
     return unicodedata.normalize("NFC", text.strip().replace("\\", "/")).casefold()

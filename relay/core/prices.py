@@ -1,4 +1,4 @@
-"""What a run has cost: by its harness's word, by the settings' prices, or by the makers' list prices."""
+"""Works out a run's cost: as its harness reports it, or from the settings' prices, or from list prices."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -16,14 +16,14 @@ from relay.dialects.facts import COUNT_MAX, Usage
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-# Publishers choose the names of models.
+# Publishers can send any model name, so the caches need a bound.
 LOOKUPS_KEPT_MAX = 4096
 
 PerMillion = Annotated[float, Meta(ge=0, le=COUNT_MAX)]
 
 
 class Price(Selector, kw_only=True):
-    """USD for a million tokens. Cached tokens are part of the input, and cost the same unless priced."""
+    """USD per million tokens. Cached tokens count as input, and cost the same unless priced apart."""
 
     dialect: Patterns | None = None
     model: Patterns | None = None
@@ -33,7 +33,7 @@ class Price(Selector, kw_only=True):
     cache_write: PerMillion | None = None
 
     def applies(self, run: Run, model: str) -> bool:
-        # A price for an agent is also for its logs.
+        # A price for an agent's dialect also applies to its `-log` dialect.
         dialects = (run.dialect or "relay", run.dialect.removesuffix("-log") or "relay")
         return (
             any(fits(self.dialect, dialect) for dialect in dialects)
@@ -59,7 +59,7 @@ class Cost(Struct, frozen=True):
 
 
 def cost_of(run: Run, used: Consumption, prices: Sequence[Price]) -> Cost:
-    """`used` is this run's, now or at some earlier time."""
+    """Price `used`, which is this run's consumption now or at some earlier time."""
     usd, estimated, partial = used.usage.usd, False, False
     for model, usage in _unpaid(used):
         model = model or run.labels.get("model", "")
@@ -72,9 +72,9 @@ def cost_of(run: Run, used: Consumption, prices: Sequence[Price]) -> Cost:
 
 
 def _unpaid(used: Consumption) -> list[tuple[str, Usage]]:
-    """The tokens that the harness's own cost does not cover, by model."""
+    """Return the usage, by model, that the harness's reported cost does not cover."""
     if used.usage.usd is not None:
-        # A log may go on past the last total that its agent wrote.
+        # A log may have more usage after the last total that its agent wrote.
         overtaken = used.stated.usd == used.usage.usd and used.stated.tokens
         parts = [(used.model, excess(used.usage, used.stated))] if overtaken else []
     elif used.models:
@@ -89,9 +89,10 @@ def _unpaid(used: Consumption) -> list[tuple[str, Usage]]:
 
 @lru_cache(LOOKUPS_KEPT_MAX)
 def list_price(model: str, hour: str) -> Price | None:
-    """From the table that comes with genai-prices. `hour` is in UTC, such as `2026-03-02T09`.
+    """Look a model up in genai-prices' table. `hour` is in UTC, such as `2026-03-02T09`.
 
-    A higher tier is for single calls with a long prompt. A sum of calls is no such call, so the base applies.
+    The base tier is used. Higher tiers are for single calls with long prompts, and we only have sums of
+    calls.
     """
     if not (known := _find_model(model.lower())):
         return None
@@ -105,11 +106,11 @@ def list_price(model: str, hour: str) -> Price | None:
 
 @lru_cache(LOOKUPS_KEPT_MAX)
 def _find_model(name: str) -> "ModelInfo | None":
-    """The library's own search would remember every name that it is ever given."""
-    # Loading takes a third of a second and 15 MB, which a relay that meets no model is spared.
+    """Find a model without the library's own search, whose cache of names has no bound."""
+    # Imported late: loading takes a third of a second and 15 MB.
     from genai_prices.data import providers
 
-    # Bedrock's names have the maker after a region. Gateways write `maker/model`.
+    # Bedrock writes `region.maker.model`, and gateways write `maker/model`.
     on_bedrock, name = "anthropic." in name, name.rpartition("/")[2]
     for provider in providers:
         if (

@@ -1,4 +1,4 @@
-"""What is known about particular programs. No such list is complete, so none of it ever allows a call."""
+"""What is known about particular programs. No list here is complete, so none ever allows a call by itself."""
 
 import re
 
@@ -21,7 +21,7 @@ LAUNCHERS = _names(
 )
 # These paste their arguments into a script for a shell.
 TASK_RUNNERS = _names("make gmake just task rake npm npx pnpm pnpx yarn bunx composer")
-# Their arguments are data, even where one is the name of a program.
+# These treat their arguments as data, even an argument that names a program.
 READERS = _names(
     "echo printf cat head tail wc grep egrep fgrep ls stat du df diff cmp cut tr nl jq which type test "
     "pwd basename dirname realpath pgrep ps sleep true false cd"
@@ -42,7 +42,7 @@ SHELL_BUILTINS = _names(
 )
 
 _RUN_OTHERS = SHELLS | INTERPRETERS | LAUNCHERS | TASK_RUNNERS
-# Words with which any program may take a command: `docker exec`, `find -exec`, `tar --to-command=…`.
+# Arguments by which any program may take a command: `docker exec`, `find -exec`, `tar --to-command=…`.
 _TAKES_A_COMMAND = re.compile(
     r"(?:exec|shell|foreach|--?(?:[a-z-]*(?:exec|execdir|command|cmd|program|pager|editor|shell|entrypoint)"
     r"|ok|okdir|pre|rsh|eval|config|checkpoint-action))(?:=.*)?",
@@ -53,12 +53,12 @@ _GIT_TAKES_A_COMMAND = re.compile(
     r"|clone|fetch|pull|push|ls-remote|archive",
     re.DOTALL,
 )
-# A script that only prints some lines, or replaces text.
+# A sed option or script that only prints some lines, or replaces text.
 _HARMLESS_SED = re.compile(r"-[nEr]|\d+(?:,(?:\d+|\$))?[pdq]|s/[^/\n\[]*(?<!\\)/[^/\n]*(?<!\\)/g?")
 
 
 def name_of(word: str) -> str:
-    """`/usr/bin/python3.12` is `python`."""
+    """Return a program's bare name, such as `python` for `/usr/bin/python3.12`."""
     name = word.replace("\\", "/").rpartition("/")[2].lower().removesuffix(".exe")
     return name.rstrip("0123456789.") or name
 
@@ -79,7 +79,7 @@ def runs_its_text(words: list[str]) -> bool:
 
 
 def stores_its_input(words: list[str], has_glob: bool) -> bool:
-    """Whether the command may write what it is piped to a file, or open it as one."""
+    """Whether the command may write its piped input to a file, or open that input as a file."""
     program, arguments = name_of(words[0]), words[1:]
     if program == "sort":
         return has_glob or any(re.match(r"-[a-zA-Z]*o|--o", word) for word in arguments)
@@ -92,7 +92,7 @@ def stores_its_input(words: list[str], has_glob: bool) -> bool:
 
 
 def changes_the_shell(words: list[str]) -> bool:
-    """As `printf -v PATH .` does, after which any program is the agent's own."""
+    """Whether the command may change what later commands do, as `printf -v PATH .` does."""
     match words:
         case ["printf", layout, *_]:
             # zsh evaluates the argument of `%d` as arithmetic, which can assign.

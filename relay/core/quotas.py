@@ -1,4 +1,4 @@
-"""How much each publishing token may use, and how many of a stream's lines fit into that."""
+"""The quotas of publishing tokens, and how many of a stream's lines fit within them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,10 @@ Count = Annotated[int, Meta(ge=1, le=1 << 53)]
 
 
 class Quota(Struct, kw_only=True, forbid_unknown_fields=True):
-    """Each token that it names has these limits to itself. Labels cannot select: agents choose their own."""
+    """Limits that apply to each matching token separately.
+
+    A quota cannot select by label, because agents choose their own labels.
+    """
 
     token: Patterns | None = None
     connections: Count | None = None
@@ -34,7 +37,7 @@ class Quota(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 def limits_of(quotas: Sequence[Quota], token: str) -> dict[Limit, int]:
-    """Each limit comes from the first quota that names the token and sets it."""
+    """Return a token's limits. Each comes from the first quota that matches the token and sets it."""
     return {
         limit: int(most)
         for quota in reversed(quotas)
@@ -45,10 +48,10 @@ def limits_of(quotas: Sequence[Quota], token: str) -> dict[Limit, int]:
 
 
 def fitting_lines(events: Sequence[Event | NotAnEvent], waiting: Iterable[facts.Asked], room: int) -> int:
-    """How many of these lines can be taken together, so that at most `room` more requests wait after them.
+    """Return how many of these lines can be taken while adding at most `room` waiting requests.
 
-    `waiting` are the run's own. A request fits if a later line closes it or one of those, since a stream
-    would otherwise be stuck in front of the very line that makes room.
+    `waiting` are the run's open requests. A request also fits if a later line closes it or another request.
+    Otherwise a stream could be stuck just before the line that makes room.
     """
     tasks_by_id: dict[str, set[str]] = defaultdict(set)
     for call in waiting:

@@ -10,7 +10,7 @@ from relay.text import REDACTED
 
 
 def original_of(stored: bytes, known: tuple[Fact, ...] = ()) -> wire.Original:
-    """What must be kept of a line, which has these facts, before it is changed."""
+    """Return what must be remembered about a line and its facts before the line is redacted."""
     ids = [call.id for fact in known if (call := _call_in(fact))]
     return wire.Original(
         wire.counted_bytes(stored), wire.stream_crc32([stored], 0), wire.line_digest(stored), ids
@@ -18,7 +18,7 @@ def original_of(stored: bytes, known: tuple[Fact, ...] = ()) -> wire.Original:
 
 
 def facts_as_before(known: tuple[Fact, ...], original: wire.Original) -> tuple[Fact, ...]:
-    """With the ids that they had, since some dialects name a call by a digest of its input."""
+    """Restore the facts' original call ids, since some dialects derive an id from the call's input."""
     ids, restored = iter(original.ids), []
     for fact in known:
         if call := _call_in(fact):
@@ -34,7 +34,7 @@ def as_redacted(call: Asked) -> Asked:
 
 
 def without_erased(labels: dict[str, str], stored: dict[str, str]) -> dict[str, str]:
-    """A publisher names its labels whenever it connects, which would bring back what was erased."""
+    """Drop labels that match a redacted one, since a publisher sends its labels on every connect."""
     erased = [label for label in stored.items() if REDACTED in "".join(label)]
     return {
         key: value
@@ -45,7 +45,7 @@ def without_erased(labels: dict[str, str], stored: dict[str, str]) -> dict[str, 
 
 def _could_be(erased: str, text: str) -> bool:
     first, *others = map(re.escape, erased.split(REDACTED))
-    # Each piece is taken where it first fits, which keeps the time linear.
+    # Each piece takes its first match, with no backtracking, which keeps the time linear.
     middle = "".join(f"(?>.*?{piece})" for piece in others[:-1])
     return bool(re.fullmatch(f"{first}{middle}.*{others[-1]}" if others else first, text, re.DOTALL))
 

@@ -1,4 +1,4 @@
-"""Scope `run` for a harness that has no scopes: the relay itself allows repeats of the very same call."""
+"""Scope `run` for a harness that has no scopes: the relay itself allows identical repeats of a call."""
 
 import hashlib
 
@@ -7,9 +7,9 @@ import msgspec
 from relay.core.model import Approval, Repeat, Run
 from relay.dialects.facts import PLAN, Asked
 
-# Past this number, a run's oldest is forgotten, and that call is asked for again.
+# Beyond this many, a run's oldest allow is forgotten, and that call must be asked for again.
 REPEATS_MAX = 200
-# What the decision of a repeat has in place of a rule's name.
+# The rule name in the decision that allows a repeat.
 RULE_NAME = "for this run"
 COVERS = "this exact call, with the same tool and input, until the run ends"
 
@@ -17,10 +17,10 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def fingerprint(call: Asked) -> str:
-    """The same for calls with identical tool and input. Empty for one whose repeats the relay never allows.
+    """Return a hash of the call's tool and input, or "" if the relay never allows its repeats.
 
-    Calls whose input is missing, cut or masked look alike and may differ. A harness that offers scopes
-    keeps them itself.
+    Calls whose input is missing, cut or masked can look alike and still differ. A harness that offers scopes
+    handles repeats itself.
     """
     if call.stored:
         return call.stored.fingerprint

@@ -19,7 +19,7 @@ from relay.wire import Remark
 Action = Literal["allow", "deny", "ask"]
 Class = Literal["write", "command", "network", "mcp"]
 
-# For a rule that comes at run time. The operator's file has no such limits.
+# Limits for a rule added at run time. Rules in the settings file have none.
 PATTERNS_MAX = 100
 PATTERN_CHARS_MAX = 1000
 PARTS_NAMED_MAX = 3
@@ -28,7 +28,7 @@ PARTS_NAMED_MAX = 3
 class Rule(Selector, kw_only=True):
     name: str
     action: Action
-    # A run's id, exactly.
+    # An exact run id, with no wildcards.
     run: Pattern | None = None
     tool: Patterns | None = None
     class_: Class | Annotated[list[Class], Meta(min_length=1)] | None = field(default=None, name="class")
@@ -69,7 +69,7 @@ class Rule(Selector, kw_only=True):
             raise ValueError(f"{self.name}: {error}") from None
 
     def warnings(self) -> list[str]:
-        """Where the rule loads, but probably does not do what its writer meant."""
+        """Return warnings for a rule that is valid, but probably does not do what was meant."""
         advice = list(map(claude_spelling.advice_on_typo, listed(self.tool)))
         if self.action == "allow":
             advice += map(claude_spelling.advice_on_tool, listed(self.tool))
@@ -78,7 +78,10 @@ class Rule(Selector, kw_only=True):
 
 
 class Ruling(Struct, frozen=True):
-    """`rule` is None where no rule applies. Then `note` may say why an allow rule did not."""
+    """What the rules say about a call.
+
+    `rule` is None if no rule applies. `note` may then say why an allow rule did not.
+    """
 
     action: Action = "ask"
     rule: str | None = None
@@ -86,12 +89,12 @@ class Ruling(Struct, frozen=True):
     timeout: float | None = None
     # Why a person is asked, in a sentence for that person.
     why: str = ""
-    # Every rule that an allow rests on. A chain may need several.
+    # Every rule that the allow needed. A chain may need several.
     rules: tuple[str, ...] = ()
 
 
 def parse_rule(fields: Mapping[str, Any]) -> Rule:
-    """One rule from the keys of `[[rule]]`. Raises `ValueError`, with words for whoever sent it."""
+    """Build a rule from the keys of a `[[rule]]` table. Raises `ValueError` with a message for the user."""
     labels = fields.get("labels")
     values = [*fields.values(), *([*labels, *labels.values()] if isinstance(labels, dict) else ())]
     if sum(len(listed(value)) for value in values) > PATTERNS_MAX:
@@ -112,7 +115,7 @@ def judge(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, s
 
 
 class _Guard(Struct):
-    """What a deny or ask rule looks for in one call, whose tool it names."""
+    """The patterns that a deny or ask rule looks for in a call whose tool it matches."""
 
     rule: Rule
     commands: list[str]
@@ -121,7 +124,7 @@ class _Guard(Struct):
 
 
 class Case:
-    """One call, and the rules that are for its run and its tool."""
+    """Judges one call against the rules that apply to its run and its tool."""
 
     def __init__(
         self, rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str], run: str = ""
@@ -135,7 +138,7 @@ class Case:
         if self.reading.call.questions:
             return Ruling()
         if stopping := [guard.rule for guard in self._guards if self._stops(guard)]:
-            # Of several ask rules, the one with the least patience counts.
+            # Deny rules come first, and then the ask rule with the shortest timeout.
             rule = min(stopping, key=lambda rule: (rule.action != "deny", rule.timeout or float("inf")))
             why = f"The rule {rule.name} asks for a person." if rule.action == "ask" else ""
             return Ruling(rule.action, rule.name, rule.note, rule.timeout, why)
@@ -156,7 +159,7 @@ class Case:
         return Ruling(note=note, why="" if reading.call.category == PLAN else why)
 
     def parts(self) -> Iterator[tuple[Part, Rule | None, bool]]:
-        """Each part of a chain, the rule for chains that allows it, and whether it comes after a `cd`."""
+        """Yield each part of a chain, the rule that allows it if any, and whether it follows a `cd`."""
         after_cd = False
         for part in self.reading.chain if isinstance(self.reading.chain, list) else ():
             allowing = (rule for rule in self._allowing if rule.chains and _fits_part(rule, part, after_cd))
@@ -182,7 +185,7 @@ class Case:
         )
 
     def _unresolved(self) -> str | None:
-        """A deny or ask rule must not be passed by a path or an address that it cannot judge."""
+        """Return why a deny or ask rule cannot judge a path or host. No rule may then allow the call."""
         for guard in self._guards:
             if guard.paths and any(paths.may_hide(guard.paths, path) for path in self.reading.paths):
                 return f"the rule {guard.rule.name} cannot tell which file is meant"
@@ -216,7 +219,7 @@ class Case:
             return fitting[:1]
         if not (reading.runs and any(rule.chains for rule in self._allowing)):
             return []
-        # The journal names the first rule, and that of a `cd` says least.
+        # Put `cd` parts last: the journal names the first rule, and a rule for `cd` says the least.
         parts = sorted(self.parts(), key=lambda judged: changes_directory(judged[0]))
         used = [rule for _, rule, _ in parts if rule]
         return used if len(used) == len(parts) and not self._unsafe_chain() else []
@@ -267,7 +270,7 @@ def _check_command(command: str, allows: bool) -> None:
 
 
 def _guards(rule: Rule, call: Asked) -> Iterator[_Guard]:
-    """A call's second name, and the class that goes with it, count here and never for an allow."""
+    """Yield the rule's guards for this call. Unlike allow rules, these also match the call's `kind`."""
     tools = [call.tool, call.kind] if call.kind else [call.tool]
     if not (fits(rule.class_, call.category) or (call.kind and fits(rule.class_, class_of(call.kind)))):
         return

@@ -1,6 +1,6 @@
-"""Reads a command in two ways: strictly, to allow it, and loosely, to find what must not pass.
+"""Reads a command in two ways: strictly for allow rules, and loosely for deny and ask rules.
 
-Neither is a shell parser. The strict reading takes only text whose words are the same in every shell.
+Neither is a shell parser. The strict reading accepts only text whose words are the same in every shell.
 """
 
 import re
@@ -11,7 +11,7 @@ from relay.text import visible
 PLAIN_CHARS_MAX = 10_000
 SEARCHED_CHARS_MAX = 20_000
 QUOTING_DEPTH_MAX = 3
-# Whatever a rule may allow, deny rules have searched to its end.
+# Deny rules must search the whole of any command that a rule could allow.
 assert PLAIN_CHARS_MAX <= SEARCHED_CHARS_MAX
 
 # Refused inside quotes too: `ssh`, `sh -c` and their like hand their arguments to a second shell.
@@ -33,7 +33,7 @@ _GLUED_OPTION = re.compile(r"^-[A-Za-z]")
 
 
 def why_not_plain(command: str) -> str | None:
-    """What the command has that keeps its words from being the whole story. None if it is plain."""
+    """Return what could make a shell run more than the command's plain words, or None."""
     if len(command) > PLAIN_CHARS_MAX:
         return f"more than {PLAIN_CHARS_MAX:,} characters"
     for what, pattern in _NEVER_PLAIN.items():
@@ -51,18 +51,18 @@ def why_not_plain(command: str) -> str | None:
 
 
 def words_of(command: str) -> list[str]:
-    """The words of one simple command, less their quotes."""
+    """Return the words of one simple command, without their quotes."""
     return [_unquote(token["word"]) for token in _TOKEN.finditer(command) if token["word"]]
 
 
 def commands_within(text: str, depth: int = QUOTING_DEPTH_MAX) -> Iterator[list[str]]:
-    """The words of whatever could be a command: each part between operators, and each quoted string."""
+    """Yield the words of every possible command: each part between operators, and each quoted string."""
     words: list[str] = []
     for token in _TOKEN.finditer(text[:SEARCHED_CHARS_MAX].replace("\\\n", "") + ";"):
         if token["word"]:
             words.append(word := _unquote(token["word"]))
             if depth and _BOUNDARY.search(word):
-                # As in `su -c'git push'`.
+                # Separate an option from its value, as in `su -c'git push'`.
                 yield from commands_within(_GLUED_OPTION.sub(r"\g<0> ", word), depth - 1)
         elif words:
             yield words
@@ -72,7 +72,7 @@ def commands_within(text: str, depth: int = QUOTING_DEPTH_MAX) -> Iterator[list[
 
 
 def _too_deep(text: str, depth: int) -> bool:
-    """Whether `commands_within` leaves a quoted string unread."""
+    """Whether quotes nest deeper than `commands_within` searches."""
     return any(not depth or _too_deep(word, depth - 1) for word in words_of(text) if _BOUNDARY.search(word))
 
 

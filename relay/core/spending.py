@@ -1,4 +1,4 @@
-"""When a run used its tokens and its money, by the hour and the model."""
+"""Breaks a run's tokens and cost down by hour and by model."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -33,7 +33,7 @@ def begin_hour(run: Run, at: str) -> None:
 
 
 def shares_of(run: Run, cost: Cost, prices: Sequence[Price]) -> list[Share]:
-    """They add up to the run's totals. Each hour is taken to have the run's overall mix of models."""
+    """Split the run's totals by hour and model. Each hour is assumed to have the same mix of models."""
     tokens, usd = run.usage.tokens, cost.usd or 0
     if not (tokens or usd):
         return []
@@ -42,7 +42,7 @@ def shares_of(run: Run, cost: Cost, prices: Sequence[Price]) -> list[Share]:
     spans = list(pairwise(marks))
     hourly_tokens = _fractions([after.tokens - before.tokens for before, after in spans])
     hourly_usd = _fractions([after.usd - before.usd for before, after in spans])
-    # A log may state its cost only when the session is left, days after the work.
+    # Spread the cost like the tokens, since a log may state its cost only days after the work, on exit.
     if tokens and (cost.estimated or run.log):
         hourly_usd = hourly_tokens
     return [
@@ -54,7 +54,7 @@ def shares_of(run: Run, cost: Cost, prices: Sequence[Price]) -> list[Share]:
 
 
 def _models(run: Run, prices: Sequence[Price]) -> list[tuple[str, float, float]]:
-    """Each model with its fraction of the tokens, and of the cost."""
+    """Return each model with its fraction of the tokens and its fraction of the cost."""
     models = {model: usage for model, usage in run.models.items() if usage.tokens}
     if len(models) < 2:
         return [(next(iter(models), run.model or run.labels.get("model", "")), 1, 1)]
@@ -67,6 +67,6 @@ def _models(run: Run, prices: Sequence[Price]) -> list[tuple[str, float, float]]
 
 
 def _fractions(amounts: Sequence[float]) -> list[float]:
-    """A harness may correct its total downwards, which is no use of anything."""
+    """Return each amount's share of the sum. A negative amount is a harness's correction, and gets 0."""
     whole = sum(amount for amount in amounts if amount > 0)
     return [amount / whole if amount > 0 else 0 for amount in amounts]

@@ -14,19 +14,19 @@ from relay.dialects.facts import Asked
 SUGGESTIONS_MAX = 10
 # A rule is not suggested for fewer requests than this.
 REQUESTS_MIN = 3
-# Only the commonest sets of rules that requests need are weighed against each other.
+# Only this many of the most common sets of needed rules are compared.
 NEEDS_MAX = 200
 EXAMPLES_MAX = 3
 PROJECT = "project"
 
-# A candidate: the token whose runs it is for, and its conditions as JSON.
+# Identifies a candidate: the token whose runs it is for, and its conditions as JSON.
 Key = tuple[str, bytes]
 
 
 class Candidate(Struct):
     owner: str
     proposal: Proposal
-    # Of the requests that people allowed, those that need it, their projects, and a few of them in words.
+    # How many allowed requests need this rule, their projects, and a few of them as examples.
     requests: int = 0
     projects: set[str | None] = set()
     examples: list[str] = []
@@ -38,11 +38,12 @@ class Candidate(Struct):
 
 
 class Suggester:
-    """Give it all that people allowed, then all that they denied, and then ask it to choose."""
+    """Call `allowed` for each request that people allowed, then `denied` for each denied, then `choose`."""
 
     def __init__(self) -> None:
         self._candidates: dict[Key, Candidate] = {}
-        # A chain is decided only once each of its parts has a rule, so requests are counted by all they need.
+        # A chain is allowed only if each part has a rule, so requests are counted by the set of rules they
+        # need.
         self._needs: Counter[frozenset[Key]] = Counter()
         self._as_denials: dict[Key, Rule] | None = None
 
@@ -62,13 +63,13 @@ class Suggester:
                 candidate.examples.append(words)
 
     def denied(self, call: Asked) -> None:
-        """Drop every candidate that matches any part of it, as loosely as a deny rule would."""
+        """Drop every candidate that matches any part of the call, as loosely as a deny rule would."""
         by_name = {rule.name: key for key, rule in self._remaining.items()}
         while (ruling := judge(list(self._remaining.values()), call, "", {})).action == "deny":
             del self._remaining[by_name[str(ruling.rule)]]
 
     def choose(self) -> tuple[list[Candidate], int]:
-        """The best first, and how many requests they would have decided together."""
+        """Return the best candidates first, and how many requests they would have decided together."""
         possible = [
             (keys, count) for keys, count in self._needs.most_common() if keys <= self._remaining.keys()
         ]

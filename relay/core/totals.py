@@ -40,7 +40,7 @@ def count(run: Run, fact: facts.Counted) -> None:
 
 
 def read_log(run: Run, stream: Stream, fact: facts.Logged, at: float) -> None:
-    """`at` is the row's own time, or 0."""
+    """Add one row of a log to the run's usage. `at` is the row's own time, or 0."""
     log = run.log = run.log or LogTotals()
     file = stream.log = stream.log or FileTotals()
     model = file.model
@@ -48,7 +48,7 @@ def read_log(run: Run, stream: Stream, fact: facts.Logged, at: float) -> None:
         case facts.LogContext():
             file.learn(fact, at)
             run.model = run.model or file.model
-            # Where hooks have counted, this log is not all that is known.
+            # An incomplete log does not make the total partial if hooks have reported the usage live.
             run.usage_partial |= fact.partial and not (run.history and run.usage_live)
             return
         case facts.Itemized():

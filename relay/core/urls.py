@@ -1,4 +1,4 @@
-"""The hosts that a call names, and whether a rule's `host` holds for them."""
+"""Finds the hosts that a call names, and matches them against a rule's `host`."""
 
 import ipaddress
 import re
@@ -16,7 +16,7 @@ URL_CHARS_MAX = 8192
 _URL_FIELD = re.compile(r"(?:^|[_-]|(?=[A-Z]))(?i:ur[li]s?|href|endpoint|host|hostname)$")
 _URL_IN_TEXT = re.compile(r"https?://\S+", re.IGNORECASE)
 _NAME = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[0-9a-f:]+\]"
-# Parsers differ on all else, such as a user's name, a backslash, or a host with % or letters beyond ASCII.
+# Only URLs that all parsers read alike: no user name, no backslash, and no % or non-ASCII in the host.
 _CLEAR_URL = re.compile(rf"(https?)://({_NAME})\.?(?::(\d{{1,5}}))?(?:[/?#]\S*)?", re.IGNORECASE | re.ASCII)
 _PATTERN = re.compile(r"(?P<name>[a-z0-9_.*-]+?|\[[0-9a-f:]+\])\.?(?::(?P<port>\d{1,5}|\*))?")
 _USUAL_PORTS = {"http": "80", "https": "443"}
@@ -87,7 +87,7 @@ def _host_of(url: str) -> Host:
 
 
 def _has_one_spelling(name: str) -> bool:
-    """`2130706433` and `0x7f.1` are both 127.0.0.1."""
+    """False for a non-canonical IP address, such as `2130706433` or `0x7f.1` for 127.0.0.1."""
     if not re.fullmatch(r"\[.*|(?:.*\.)?(?:\d+|0x[0-9a-f]*)", name):
         return True
     with suppress(ValueError):

@@ -23,7 +23,8 @@ class Meter(Struct):
     attempt: str | None = None
     banked: Usage = NOTHING
     current: Usage = NOTHING
-    # The previous attempt's last reading, for as long as `current` could be a late one of that attempt.
+    # The previous attempt's last reading, kept while `current` could still be a late report from that
+    # attempt.
     overtaken: Usage | None = None
 
     @property
@@ -31,7 +32,7 @@ class Meter(Struct):
         return self.banked.plus(self.current)
 
     def begin(self, attempt: str) -> None:
-        """A resumed attempt keeps its name, and its count runs on."""
+        """Start counting a new attempt. A resumed attempt has the same name, and keeps its count."""
         if attempt != self.attempt:
             self.attempt = attempt
             self.overtaken = self.current if self.current.tokens else None
@@ -39,7 +40,8 @@ class Meter(Struct):
 
     def read(self, reading: Usage) -> None:
         if reading.tokens < self.current.tokens:
-            # The count started over, so `current` ended an attempt: the one already banked, or another.
+            # The count was reset, so `current` was an attempt's final reading. If that attempt is already
+            # banked, this replaces its earlier reading.
             self.banked = self.total.minus(self.overtaken or NOTHING)
             self.overtaken = None
         elif self.current.tokens or (self.overtaken and reading.tokens < self.overtaken.tokens):
@@ -47,7 +49,7 @@ class Meter(Struct):
         self.current = reading
 
     def bill(self, usd: float) -> None:
-        """Nothing is read from a zero, which a harness may also report for a call that failed."""
+        """Take in the task's total cost. Zero is ignored, since a harness may report it for a failed call."""
         if usd and usd < (self.current.usd or 0):
             self.banked = self.total
         if usd:
