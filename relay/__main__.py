@@ -8,10 +8,11 @@ import time
 
 def main() -> None:
     if sys.argv[1:2] == ["hook"]:
-        # A hook runs at every step of an agent: it cannot afford click, nor click's exit status 2.
+        # A hook runs at every step of an agent, so it skips click: the import is slow, and click's exit
+        # status 2 would block the agent.
         sys.exit(_run_hook(sys.argv[2:]))
 
-    # Imports make many objects and no garbage. Searching them for it would take a third of a short command.
+    # Imports create many objects but no garbage. Collecting meanwhile would take a third of a short command.
     gc.disable()
     from relay.cli import find_command, relay
 

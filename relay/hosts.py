@@ -1,4 +1,4 @@
-"""What clients and the daemon know about other hosts."""
+"""Host addresses and TLS trust, for both the clients and the daemon."""
 
 import ipaddress
 from contextlib import suppress
@@ -9,14 +9,14 @@ if TYPE_CHECKING:
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: what a name resolves to is up to whoever owns the name."""
+    """Whether the host is loopback by its spelling. Names are not resolved: their owner controls that."""
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host.lower().removesuffix(".") == "localhost"
 
 
 def is_within(host: str, networks: list[str]) -> bool:
-    """Whether it is an address in one of these, such as 10.0.0.0/8. Whatever is no network is passed over."""
+    """Whether the host is an address in one of the networks, such as 10.0.0.0/8. Invalid ones are ignored."""
     for network in networks:
         with suppress(ValueError):
             if ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False):
@@ -25,8 +25,8 @@ def is_within(host: str, networks: list[str]) -> bool:
 
 
 def trusting(ca_file: str | None) -> "ssl.SSLContext":
-    """A client's TLS context, which trusts that file's CAs, or else the system's. Raises `OSError`."""
-    import ssl  # Late, since a hook without TLS has no time for it.
+    """Return a client TLS context that trusts the file's CAs, or else the system's. Raises `OSError`."""
+    import ssl  # Imported late, to keep hooks without TLS fast.
 
     context = ssl.create_default_context(cafile=ca_file)
     # From Python 3.13 on, the default refuses the CA that plain `openssl req -x509` makes.

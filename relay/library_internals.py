@@ -1,7 +1,7 @@
-"""Every use of a library's private parts: attributes that its reference omits, and the text of its errors.
+"""Every use of a library's private parts: undocumented attributes, and the text of its errors.
 
-pyproject.toml keeps these libraries within the versions that `make test` and `make test-oldest` have met.
-Nothing is imported up here, since each caller needs only one of them.
+pyproject.toml keeps these libraries within the versions that `make test` and `make test-oldest` cover. Each
+function imports its own library, since a caller needs only one of them.
 """
 
 import re
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def unmasker() -> Callable[[bytes, bytes], bytes]:
-    """Its C function that takes a payload and the mask."""
+    """Return websockets' C function that unmasks a payload, given the payload and the mask."""
     from websockets.frames import apply_mask  # type: ignore[attr-defined]
 
     return apply_mask
@@ -33,7 +33,7 @@ def limit_messages(protocol: "Protocol", bytes_max: int) -> None:
 
 
 def unsent(protocol: "Protocol") -> list[bytes]:
-    """What `data_to_send` would give, without taking it."""
+    """Return what `data_to_send` would, without removing it from the queue."""
     return protocol.writes
 
 
@@ -49,7 +49,7 @@ def peer_has_closed(protocol: "Protocol") -> bool:
 
 
 class Problem(NamedTuple):
-    """A decoding error, taken apart. What it does not say is empty."""
+    """The parts of a msgspec decoding error. Parts that the error does not have are empty."""
 
     text: str
     # Such as `params.options[0].kind`.
@@ -87,13 +87,13 @@ def problem_in(error: Exception) -> Problem:
 
 
 def open_on_tap(service: "NotifyBase", url: str) -> None:
-    """Where the service can do that, and its URL has not said what to open."""
+    """Make a tap on the notification open `url`, if the service supports that and has no target set."""
     if getattr(service, "click", "") is None:
         vars(service)["click"] = url
 
 
 def explain_apprise_log(said: str) -> str:
-    """Without quoting it, since it may hold the address."""
+    """Summarise an Apprise log message without quoting it, since it may contain the service's URL."""
     if status := re.search(r"error=(\d{3})", said):
         return f"the service answered {status[1]}"
     if "connection error" in said.lower():
@@ -105,11 +105,11 @@ def explain_apprise_log(said: str) -> str:
 
 
 def is_nats_login_refusal(error: Exception) -> bool:
-    """While it connects, it passes the server's words on in a plain error."""
+    """Recognise a refused login, which nats-py raises as a plain error with the server's text."""
     return "authorization violation" in str(error).lower()
 
 
-# avatar-harness, which is the user's own install. Without the attribute, only a warning is missed.
+# avatar-harness. Users install it themselves. If the attribute goes away, only a warning is lost.
 
 
 def is_unattended(session: object) -> bool:

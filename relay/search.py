@@ -1,4 +1,4 @@
-"""Finds text as people search for it: in any case and spacing, and not in how JSON spells it."""
+"""Searches records for text, ignoring case, spacing and JSON escapes."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from relay.text import one_line
 
 CONTEXT_CHARS = 40
 TERMS_MAX = 32
-# What the daemon adds to every record, which would match by accident.
+# Fields that the daemon adds to every record. They are not searched, as they would match by accident.
 _ENVELOPE = frozenset({"at", "kind", "stream", "dialect"})
 # A phone's keyboard makes curly quotes.
 _TERM = re.compile(r'(?<!\S)["“„]([^"“”]*)(?:["“”]|$)|(\S+)')
@@ -17,12 +17,12 @@ _ESCAPED_ASCII = re.compile(rb"\\u00(?:3\d|[46][1-9a-f]|[57][\da])")
 
 
 def fold(text: str) -> str:
-    """The form in which texts are compared."""
+    """Normalise text for comparison: lower case, with single spaces."""
     return " ".join(text.lower().split())
 
 
 def terms_of(typed: str) -> list[str]:
-    """The syntax of every search box: words in any order, and phrases in quotes. All must be found."""
+    """Split a search into terms: words in any order, and phrases in quotes. All must match."""
     terms = (fold(phrase or word) for phrase, word in _TERM.findall(typed))
     return list(dict.fromkeys(filter(None, terms)))[:TERMS_MAX]
 
@@ -38,7 +38,7 @@ class Search:
         self.texts = list(texts)
         self._enough = all if every else any
         self._patterns = [re.compile(r"\s+".join(map(re.escape, text.split())), re.I) for text in self.texts]
-        # A record that holds a text has its runs of letters and digits, byte for byte. Longest first.
+        # A quick test: JSON leaves a text's runs of letters and digits unchanged. Longest first.
         self._clues = [
             sorted(re.findall(rb"[a-z0-9]+", text.encode().lower()), key=len, reverse=True) or [b'"']
             for text in self.texts
@@ -47,7 +47,7 @@ class Search:
         self._leads = [max(longest, key=len)] if every else longest
 
     def excerpt(self, text: str) -> str | None:
-        """The first match, with some of what surrounds it."""
+        """Return the first match with some context, or None if the text does not match."""
         matches = [pattern.search(text) for pattern in self._patterns]
         if not self._enough(matches):
             return None
@@ -57,7 +57,7 @@ class Search:
         return f"{'…' * (start > 0)}{shown}{'…' * (found.end() + CONTEXT_CHARS < len(text))}"
 
     def excerpt_of(self, line: bytes) -> str | None:
-        """Most lines are ruled out without being decoded."""
+        """Return an excerpt if the record matches. Most records are ruled out without being decoded."""
         lowered = line.lower()
         has_clues = self._enough(all(clue in lowered for clue in clues) for clues in self._clues)
         if not (has_clues or _ESCAPED_ASCII.search(lowered)):
@@ -65,11 +65,12 @@ class Search:
         # Numbers are not searched, and may be too long to convert.
         fields = json.loads(line, parse_int=len, parse_float=len)
         said = {name: value for name, value in fields.items() if name not in _ENVELOPE}
-        # The event first, since that is what a person wants to see. No phrase reaches across a NUL.
+        # Search the event first, since it makes the best excerpt. NULs keep a phrase from matching across
+        # fields.
         return self.excerpt("\0".join(texts_in([said.pop("event", None), said])))
 
     def lines(self, data: bytes, also: bytes = b"") -> list[bytes]:
-        """The records in `data` that match, and those that hold the bytes `also`, in order."""
+        """Return the records in `data` that match or that contain the bytes `also`, in order."""
         lowered = data.lower()
         needles = [*self._leads, *[b"\\u00"] * bool(_ESCAPED_ASCII.search(lowered))]
         likely = {span for needle in needles for span in _lines_with(lowered, needle)}
@@ -91,7 +92,7 @@ def _lines_with(data: bytes, needle: bytes) -> Iterator[tuple[int, int]]:
 
 
 def texts_in(value: object) -> Iterator[str]:
-    """Every string within. A list of strings reads as one, since it may be a command's words."""
+    """Yield every string in a value. A list of strings is joined, since it may be a command's words."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list) and all(isinstance(item, str) for item in value):

@@ -1,4 +1,4 @@
-"""Text from agents, made safe to show: what a person reads is what is there."""
+"""Makes text from agents safe to show, so that nothing in it is hidden from the reader."""
 
 import re
 import unicodedata
@@ -12,7 +12,7 @@ MASK = "[masked]"
 REDACTED = "[redacted]"
 
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp", "Zs"})
-# Letters and marks by category, but drawn as nothing: fillers, joiners and variation selectors.
+# Characters that Unicode does not class as hidden, but that are drawn as nothing, such as fillers.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
@@ -31,12 +31,12 @@ def one_line(text: str, limit: int = SUMMARY_CHARS_MAX) -> str:
 
 
 def has_mask(json: bytes) -> bool:
-    """Whether a secret was taken out of this, so that nobody knows all that it said."""
+    """Whether a secret was masked or redacted in this JSON, so that its full text is unknown."""
     return MASK.encode() in json or REDACTED.encode() in json
 
 
 def keep_apart(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """An object in which names that were masked alike are numbered, so that no value is lost."""
+    """Build a dict, numbering any keys that masking made equal, so that no value is lost."""
     kept: dict[str, Any] = {}
     for name, value in fields:
         while name in kept:

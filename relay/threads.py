@@ -1,6 +1,6 @@
-"""Blocking work on a thread that nobody joins, so that a peer that hangs cannot hold up the program's exit.
+"""Runs blocking work on a daemon thread, so that a peer that hangs cannot delay the program's exit.
 
-An executor would not do: it takes no work once the interpreter exits, and waits for a thread that is stuck.
+An executor would not do: it accepts no work once the interpreter is exiting, and it waits for stuck threads.
 """
 
 import asyncio
@@ -15,7 +15,10 @@ Result = TypeVar("Result")
 def in_thread(
     work: Callable[[], Result], instead: Callable[[], Result] | None = None
 ) -> asyncio.Future[Result]:
-    """Where no thread can start, as at the exit of Python 3.12, `instead` or else `work` is done at once."""
+    """Run `work` on a new thread, and return a future for its result.
+
+    If no thread can start, as when Python 3.12 exits, run `instead` or else `work` on this thread.
+    """
     done: Future[Result] = Future()
     done.set_running_or_notify_cancel()
 
@@ -33,7 +36,7 @@ def in_thread(
 
 
 def uncancellable() -> Future[Any]:
-    """A future that several may wait for, and that none can cancel for the others."""
+    """Return a future that cannot be cancelled, so that one waiter cannot cancel it for the others."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
     return future

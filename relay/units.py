@@ -45,7 +45,7 @@ def parse_quantity(kind: type, value: object) -> object:
 
 
 def parse_finite(kind: type, value: object) -> object:
-    """The same for what people write, where a number may be too large to hold."""
+    """Like `parse_quantity`, for user input, where a number may be too large to represent."""
     with suppress(OverflowError):
         if (quantity := parse_quantity(kind, value)) != float("inf"):
             return quantity
@@ -53,13 +53,13 @@ def parse_finite(kind: type, value: object) -> object:
 
 
 def spell_duration(seconds: float) -> str:
-    """The largest whole unit: 45s, 3m, 2h, 6d."""
+    """Format a duration in its largest whole unit: 45s, 3m, 2h, 6d."""
     unit = next((unit for unit in "dhm" if seconds >= _SECONDS[unit]), "s")
     return f"{max(0, int(seconds / _SECONDS[unit]))}{unit}"
 
 
 def now() -> str:
-    """The clock as records hold it. Such instants sort as text."""
+    """Return the current time in the format of records, which sorts correctly as text."""
     second, microsecond = divmod(time.time_ns() // 1000, 1_000_000)
     return f"{_spell_second(second)}.{microsecond:06d}Z"
 

@@ -4,12 +4,15 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-# For type hints in programs. `RunView.state` is read as any text, so that a later value breaks nobody.
+# For callers' type hints. `RunView.state` is a plain str, so that a future state breaks no client.
 RunState = Literal["running", "waiting", "ended", "lost"]
 
 
 class MessageView(Struct, kw_only=True):
-    """`state` is `waiting`, `delivered` or `unconfirmed`. The message's record has the whole of `text`."""
+    """A message to a run. `state` is `waiting`, `delivered` or `unconfirmed`.
+
+    `text` may be cut short. The message's record has all of it.
+    """
 
     seq: int
     at: str
@@ -50,18 +53,18 @@ class RunView(Struct, kw_only=True):
     model: str = ""
     # The harness reports only a part of its usage, so the totals are lower bounds.
     usage_partial: bool = False
-    # `decision`, `answer` or `prompt`.
+    # What the run waits for: `decision`, `answer` or `prompt`.
     needs: str | None = None
     needs_since: str | None = None
-    # Its turn has ended, whether or not that was dismissed.
+    # The run's turn has ended, whether or not a person has dismissed it.
     idle: bool = False
     last_said: str = ""
-    # Why it failed, or its latest turn did, where the harness says.
+    # Why the run or its latest turn failed, if the harness says.
     error: str = ""
     takes: list[str] = []
-    # The adapter's word on when its agent reads a message.
+    # The adapter's description of when its agent reads a message.
     reads_messages: str = ""
-    # Those that wait and the latest others, oldest first.
+    # The waiting messages and the latest closed ones, oldest first.
     messages: list[MessageView] = []
 
 
@@ -79,7 +82,7 @@ class DecisionView(Struct, kw_only=True):
 
 
 class SettlementView(Struct, kw_only=True):
-    """What the harness said. `by` is its own word, which nobody checked."""
+    """How the harness says that a request came out. `by` is its own claim, and is not verified."""
 
     allowed: bool | None
     by: str
@@ -117,7 +120,7 @@ class ApprovalView(Struct, kw_only=True):
     # Whether the request was imported.
     history: bool = False
     caveat: str = ""
-    # While it is pending, a sentence on why no rule decided it. Empty where there is nothing to say.
+    # For a pending request, a sentence on why no rule decided it. May be empty.
     why: str = ""
     subagent: str = ""
     # A second name for the tool, which only deny and ask rules match.
@@ -125,11 +128,12 @@ class ApprovalView(Struct, kw_only=True):
     # Where the agent works, if its harness says.
     directory: str = ""
     editable: list[str] = []
-    # A secret was taken out of the call. If `relay redact` did that, it can only be denied.
+    # `masked`: a secret was taken out of the call. `redacted`: `relay redact` did that, so it can only be
+    # denied.
     masked: bool = False
     redacted: bool = False
     edited_input: dict[str, Any] | None = None
-    # For a question: each with `text`, `options` and `multiple`, and a list of answers for each.
+    # Each question has `text`, `options` and `multiple`, and has its own list in `answers`.
     questions: list[dict[str, Any]] | None = None
     answers: list[list[str]] | None = None
 
@@ -139,14 +143,14 @@ class RunTotals(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
     usd: float = 0.0
-    # Runs whose cost is an estimate, whose figures are lower bounds, and whose tokens are missing from `usd`.
+    # How many runs have an estimated cost, have only lower bounds, and have tokens that `usd` leaves out.
     estimated_runs: int = 0
     partial_runs: int = 0
     unpriced_runs: int = 0
 
 
 class RuleView(Struct, kw_only=True):
-    """`source` is `file` or `journal`. One of the file has no `seq`, `at` or `by`."""
+    """A rule in force. `source` is `file` or `journal`. A rule from the file has no `seq`, `at` or `by`."""
 
     name: str
     action: str
@@ -157,11 +161,11 @@ class RuleView(Struct, kw_only=True):
     expires_at: str | None = None
     uses: int
     used_at: str | None
-    # The keys of its `[[rule]]` table, and in words which calls and runs those match.
+    # The keys of the rule's `[[rule]]` table, then descriptions of the calls and the runs that it matches.
     rule: dict[str, Any]
     calls: str
     runs: str
-    # What the token that added it was limited to, and so the rule is.
+    # If the token that added the rule was limited to some tokens' runs, the rule has that same limit.
     runs_of: list[str] | None = None
 
 
@@ -172,10 +176,10 @@ class RuleList(Struct):
 
 
 class Coverage(Struct):
-    """The requests that were left to people, and that a rule would have allowed."""
+    """The past requests that were left to people, and that a rule would have allowed."""
 
     requests: int = 0
-    # Of those. An edited call counts as denied.
+    # How many of those requests were denied or edited, and how many are still waiting.
     denied: int = 0
     waiting: int = 0
     # A few of the calls, the denied ones first.
@@ -185,7 +189,7 @@ class Coverage(Struct):
 
 
 class ProposalView(Struct, kw_only=True):
-    """A rule that `add_rule` takes as it is. `risk` is a warning, where there is one to give."""
+    """A proposed rule, which `add_rule` accepts unchanged. `risk` is a warning, or empty."""
 
     rule: dict[str, Any]
     covers: str
@@ -195,7 +199,7 @@ class ProposalView(Struct, kw_only=True):
 
 
 class Reach(Struct):
-    """The rules that would allow a request, for `run`, `project` or `token`."""
+    """The rules that would allow a request within one reach: `run`, `project` or `token`."""
 
     name: str
     text: str
@@ -231,7 +235,7 @@ class ApprovalPage(Struct):
 
 
 class PublisherView(Struct):
-    """A publishing token, with the relay's time and the dialects that it reads."""
+    """Describes a publishing token, with the relay's time and the dialects that the relay reads."""
 
     name: str
     expires_at: str | None

@@ -20,11 +20,11 @@ ID_RULE = "1 to 128 letters, digits or ._:-"
 LABEL_KEY = re.compile(r"[A-Za-z0-9._/:-]{1,128}")
 LABEL_KEY_RULE = "1 to 128 letters, digits or ._/:-"
 LABEL_CHARS_MAX = 1024
-# How the reason of a refusal for a quota begins. The group is what the quota counts.
+# Matches the start of a quota refusal's reason. The group is what the quota counts.
 OVER_QUOTA = r"the token \S+ is at its quota of \S+ (\w+)"
 
 Role = Literal["publish", "view", "decide"]
-# What the daemon takes and writes. Readers take any text in their place, so a later value breaks nobody.
+# The values that the daemon accepts and writes. Readers take any str, so a future value breaks no client.
 Scope = Literal["once", "task", "run"]
 How = Literal["person", "rule", "expired"]
 ErrorCode = Literal["invalid", "not_found", "not_pending", "unavailable"]
@@ -45,7 +45,7 @@ class Close(IntEnum):
 
 
 class Message(Struct, tag_field="op", tag=str.lower, omit_defaults=True):
-    """Whatever crosses a connection and is not a line or a record."""
+    """Anything sent over a connection that is not a line or a record."""
 
 
 # From the daemon to a publisher.
@@ -57,7 +57,7 @@ class Welcome(Message):
     pos: int
     last: str | None
     crc32: int
-    # The seq of the run's first record, which tells it from a forgotten run that had its id.
+    # The seq of the run's first record, which distinguishes it from a forgotten run with the same id.
     run_seq: int = 0
     frame_bytes_max: int = 0
 
@@ -72,7 +72,7 @@ class Rejected(Message):
 
 
 class Held(Message):
-    """The token is at a quota. Lines that have not been acknowledged wait, and the next ack ends that."""
+    """The token is at a quota, so unacknowledged lines wait. The next ack ends the hold."""
 
     reason: str
 
@@ -99,7 +99,7 @@ class Answered(Message):
 
 
 class Edited(Message):
-    """Allows the changed call once. It is no `decision`, which an old client would apply to the original."""
+    """Allows the changed call once. Not a `decision`, which an old client would apply to the original."""
 
     approval: int
     id: str
@@ -113,12 +113,12 @@ class Edited(Message):
 
 
 class Told(Message, tag="message"):
-    """A person's words for the agent."""
+    """A person's message for the agent."""
 
     seq: int
     by: str
     text: str
-    # After this many seconds it is shown as not confirmed, and should not be passed on.
+    # After this many seconds the message shows as unconfirmed, and should not be given to the agent.
     expires_in: float | None = None
 
 
@@ -132,7 +132,7 @@ class Cancelled(Message, tag="cancel"):
     seq: int
     by: str
     reason: str
-    # The run's next prompt lifts a person's cancel, and no other.
+    # The run's next prompt lifts the cancel only if this is `person`.
     how: str = "person"
 
 
@@ -151,7 +151,7 @@ class Gap(Message):
 
 
 class Stale(Message):
-    """This node has lost its cluster, so what is live no longer reaches it."""
+    """This node has lost its cluster, so new records no longer reach it."""
 
     reason: str
 
@@ -192,14 +192,14 @@ class EditRequest(Message, tag="edit"):
 class TellRequest(Message, tag="tell"):
     run: str
     text: Remark
-    # Chosen by the sender, so that asking again does not say it twice.
+    # An idempotency key chosen by the sender, so that a retry does not send the message twice.
     key: Annotated[str, Meta(max_length=128)] = ""
     ref: Ref = None
 
 
 class DismissRequest(Message, tag="dismiss"):
     run: str
-    # The run's `needs_since` as it was seen, so that a later turn is not dismissed unread.
+    # The `needs_since` that the person saw, so that a later turn is not dismissed unread.
     since: str | None = None
     ref: Ref = None
 
@@ -220,14 +220,14 @@ class AddRuleRequest(Message, tag="add_rule"):
 
     rule: dict[str, Any]
     lasts: str | float | None = msgspec.field(default=None, name="for")
-    # Chosen by the sender, so that asking again is not taken for a second rule of that name.
+    # An idempotency key chosen by the sender, so that a retry is not refused as a duplicate name.
     key: Annotated[str, Meta(max_length=128)] = ""
     ref: Ref = None
 
 
 class RemoveRuleRequest(Message, tag="remove_rule"):
     name: str
-    # The rule's `seq` as it was seen, so that a later rule of that name is not removed unread.
+    # The `seq` of the rule that the person saw, so that a later rule of that name is not removed by mistake.
     seq: Number | None = None
     ref: Ref = None
 
@@ -261,15 +261,15 @@ class Record(Struct, kw_only=True):
 
 
 class Original(Struct, omit_defaults=True):
-    """What is kept of a line that `relay redact` changed, so that its stream and requests stay the same."""
+    """Data about a line from before `relay redact` changed it, so its stream and requests still match."""
 
-    # As the line, with its newline, counts in a welcome's `crc32` and `last`.
+    # The original line's size with its newline, and its share of a welcome's `crc32` and `last`.
     size: int
     crc32: int
     digest: str
-    # Of the calls that it asks for or settles.
+    # The ids of the calls that the line asks for or settles.
     ids: list[str] = []
-    # Whether the tool or the input of its call changed.
+    # Whether the redaction changed the tool or the input of the line's call.
     call: bool = False
 
     def continue_crc32(self, before: int) -> int:
@@ -283,7 +283,7 @@ class EventRecord(Record, kw_only=True):
     pos: int
     dialect: str
     type: str
-    # Which rules its facts are read by. See `relay.core.ledger.READING`.
+    # The version of the rules that give the event its facts. See `relay.core.ledger.READING`.
     reading: int = 1
     redacted: Original | UnsetType = UNSET
     event: Raw
@@ -309,7 +309,7 @@ class RunRecord(Record, kw_only=True):
 
 
 class DecisionRecord(Record, kw_only=True):
-    """Its kind is `answer` where it has `answers`, and `edit` where it has the call's new `input`."""
+    """A decision. Its kind is `answer` if it has `answers`, and `edit` if it has a new `input`."""
 
     kind: str = "decision"
     approval: int
@@ -325,9 +325,9 @@ class DecisionRecord(Record, kw_only=True):
     changed: list[str] | UnsetType = UNSET
     # `relay redact` erased a part of what the person wrote into `input`.
     redacted: bool | UnsetType = UNSET
-    # The relay keeps this scope itself, and tells the agent `once`.
+    # The relay applies this scope itself, by allowing repeats, and tells the agent `once`.
     kept: bool | UnsetType = UNSET
-    # Where several rules each allowed a part of the command, all of them. `rule` is the first.
+    # All the rules, if several each allowed a part of the command. `rule` is the first of them.
     rules: list[str] | UnsetType = UNSET
 
 
@@ -361,7 +361,7 @@ class EndRecord(Record, kw_only=True):
 
 
 class MarkRecord(Record, kw_only=True):
-    """Something that the daemon does once for a run or an approval, such as notifying, was done."""
+    """Notes that the daemon did a one-time action for a run or an approval, such as notifying."""
 
     kind: str = "mark"
     approval: int | None
@@ -370,14 +370,14 @@ class MarkRecord(Record, kw_only=True):
 
 
 class FenceRecord(Record, kw_only=True):
-    """In a cluster: a stream was opened, which voids lines still on their way from before."""
+    """In a cluster: a stream was opened, so lines still in flight from earlier connections are refused."""
 
     kind: str = "fence"
     stream: str
 
 
 class RetentionRecord(Record, kw_only=True):
-    """Records before `first` were given up. It concerns no run."""
+    """Retention has given up the records before `first`. This record belongs to no run."""
 
     kind: str = "retention"
     run: str = ""
@@ -385,7 +385,7 @@ class RetentionRecord(Record, kw_only=True):
 
 
 class RuleRecord(Record, kw_only=True):
-    """A person added a rule. Even one for a single run is no record of that run."""
+    """A person added a rule. This record belongs to no run, even if the rule is for a single run."""
 
     kind: str = "rule"
     run: str = ""
@@ -395,13 +395,13 @@ class RuleRecord(Record, kw_only=True):
     expires_at: str | None = None
     # For a rule with the key `run`, the seq of that run's first record.
     run_seq: int = 0
-    # Patterns for the publishing tokens whose runs `by` was limited to, and so the rule is.
+    # If `by` was limited to the runs of some publishing tokens, their patterns. The rule has the same limit.
     owners: list[str] | None = None
     key: str = ""
 
 
 class RemovalRecord(Record, kw_only=True):
-    """A rule of the journal was removed: by a person, or as `expired`, with a `reason`."""
+    """A journal rule was removed, by a person or because it expired. `reason` may say more."""
 
     kind: str = "removal"
     run: str = ""
@@ -444,7 +444,7 @@ def decode_record(line: bytes) -> Record:
 
 
 def decode_line(line: bytes) -> Message | Record | None:
-    """One line of a frame from the daemon. None for a message that this version does not know."""
+    """Decode one line of a frame from the daemon. None for a message that this version does not know."""
     if line.startswith(b'{"seq":'):
         return decode_record(line)
     decoder = _MESSAGES.get(_heading.decode(line).op)
@@ -452,8 +452,8 @@ def decode_line(line: bytes) -> Message | Record | None:
 
 
 def split_lines(data: bytes) -> list[bytes]:
-    """The lines that are not blank, less the white space and byte order marks around them."""
-    # Not `split`, which looks at one byte at a time.
+    """Return the non-blank lines, stripped of white space and of leading byte order marks."""
+    # Faster than `split`, which looks at one byte at a time.
     lines = map(bytes.strip, BytesIO(data))
     if 0xEF in data:
         lines = map(_strip_marks, lines)
@@ -471,7 +471,7 @@ _ESCAPE = re.compile(
 
 
 def as_stored(line: bytes) -> bytes:
-    """A line from `split_lines` as the journal keeps it: valid UTF-8, with no half surrogate pair."""
+    """Return a line from `split_lines` as the journal stores it: valid UTF-8, with no lone surrogates."""
     if not line.isascii():
         line = line.decode(errors="backslashreplace").encode()
     if b"\\ud" in line or b"\\uD" in line:
@@ -480,7 +480,7 @@ def as_stored(line: bytes) -> bytes:
 
 
 def line_digest(stored: bytes) -> str:
-    """A welcome's `last`."""
+    """Return the digest that a welcome reports as `last`."""
     return hashlib.sha256(stored).hexdigest()
 
 
@@ -495,9 +495,9 @@ def counted_bytes(stored: bytes) -> int:
 
 
 def stream_crc32(stored: list[bytes], before: int) -> int:
-    """A welcome's `crc32`, continued over more lines.
+    """Continue a welcome's `crc32` over more lines.
 
-    A note that stands in for a line counts as that line, so a file matches its stream under any frame limit.
+    A stand-in for an oversized line counts as that line, so a file matches its stream under any frame limit.
     """
     data = b"\n".join(stored)
     if data.rfind(STAND_IN_START) < 0:
