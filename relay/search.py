@@ -83,7 +83,7 @@ class Search:
 
 
 def _lines_with(data: bytes, needle: bytes) -> Iterator[tuple[int, int]]:
-    """Where each line that holds the needle starts and ends. Every line ends in a newline."""
+    """Yield the range of each line that contains the needle, last first. `data` must end in a newline."""
     start = len(data)
     # From the end, since `rfind` skips through long data faster than `find`.
     while (found := data.rfind(needle, 0, start)) >= 0:

@@ -500,7 +500,7 @@ def stream_crc32(stored: list[bytes], before: int) -> int:
     A stand-in for an oversized line counts as that line, so a file matches its stream under any frame limit.
     """
     data = b"\n".join(stored)
-    if data.rfind(STAND_IN_START) < 0:
+    if data.rfind(STAND_IN_START) < 0:  # `rfind` is faster than `in` on long data.
         return crc32(b"\n", crc32(data, before))
     for line in stored:
         replaced = _STAND_IN.match(line)

@@ -29,6 +29,7 @@ _AWS_NAMES = ("secret_access_key", "SECRET_ACCESS_KEY", "SecretAccessKey")
 CLUES = (*FORMATS, *_AWS_NAMES, _PRIVATE, "eyJ")
 
 # The patterns are compiled on first use, since most hooks see no key.
+
 # A key begins a word, or follows an escape or a colour code that ends in a letter or a digit.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\d\[]m))"
 _JWT_SIGNATURE = r"(?a)(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.([\w-]{32,})"

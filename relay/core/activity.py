@@ -14,7 +14,7 @@ WORDS = slice(SUMMARY_CHARS_MAX + 1)
 def hear(run: Run, fact: facts.Said) -> None:
     if fact.continues or fact.text.strip():
         answer, words = fact.answer[WORDS], fact.text[:SAID_CHARS_MAX]
-        # Words that follow a call, a prompt or a turn's end are the start of something new.
+        # Text that follows a call, a prompt or a turn's end starts a new message.
         goes_on = fact.continues and run.speaking == answer and not run.turn_over
         run.last_said = (run.last_said + words)[:SAID_CHARS_MAX] if goes_on else words
         resume(run)

@@ -135,9 +135,9 @@ class Ledger:
         reading: int,
         call: facts.Asked | None = None,
     ) -> None:
-        """Needed only for an event that has facts, is imported, or follows the run's end.
+        """Apply an event's facts. May be skipped for a live event with none, unless the run has ended.
 
-        `call` is what `call_asked` gave for its first fact, if the caller has asked already.
+        `call` is the result of `call_asked` for the first fact, if the caller has computed that already.
         """
         if run.history and not run.live:
             at = _date(run, event, at)
@@ -159,7 +159,7 @@ class Ledger:
             run.ended_at, run.ended_seq, run.outcome, run.failed = None, 0, None, False
             run.resumed = run.live
         if not (run.live or run.history):
-            run.live = True  # `advance` comes too late for the next line of the same frame.
+            run.live = True  # `advance` sets this too, but only after the whole frame.
         if known and at[spending.HOUR] != run.hour:
             spending.begin_hour(run, at)
         for fact in known:

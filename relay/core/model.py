@@ -1,6 +1,6 @@
 """Runs, streams and approvals. The index and the checkpoint store these structs as they are.
 
-None refers back to another, so they can do without the garbage collector. That makes setting a field cheaper.
+They form no reference cycles, so they opt out of garbage collection, which makes setting a field cheaper.
 """
 
 import sys

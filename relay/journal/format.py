@@ -162,7 +162,7 @@ def checksum_starts(data: bytes) -> list[int]:
 
 
 def _checksum_starts_in_block(block: bytes) -> list[int]:
-    """Under load a block is often one large commit, and then its body need not be searched."""
+    """Like `checksum_starts`, but skip the search if the block is one commit, as it often is under load."""
     last = block.rfind(b"\n", 0, -1) + 1
     checksum = parse_checksum(block[last:])
     alone = checksum and block.startswith(b'{"seq":%d,' % checksum.commit[0])

@@ -18,7 +18,7 @@ from relay.wire import SEQ_MAX
 
 BLOCK_BYTES = 128 << 10
 SEARCH_BYTES = 128 << 10
-# Each read or write makes a busy event loop hand over the interpreter, so compression's are large.
+# Compression reads and writes this much at once, since each I/O call must win the GIL back from the loop.
 BULK_BYTES = 4 << 20
 AT_ONCE_BYTES_MAX = 64 << 20
 HEADER_BYTES_MAX = 4096
@@ -104,7 +104,7 @@ def compress(directory: Directory, segment: Segment) -> Iterator[bytes]:
 
 
 def _read_blocks(file: BinaryIO) -> Iterator[tuple[int, memoryview]]:
-    """A plain segment's blocks, as `list_blocks` finds them, each with the seq that it reaches."""
+    """Yield the last seq and the bytes of each block that `list_blocks` would find in a plain segment."""
     offset, wanted = 0, BULK_BYTES
     while True:
         file.seek(offset)

@@ -1,4 +1,4 @@
-"""Finds secrets that an agent streamed in pieces, so that no one event holds them whole."""
+"""Finds secrets that an agent streamed in pieces, so that no single event contains one whole."""
 
 import re
 from collections import defaultdict, deque
@@ -9,9 +9,9 @@ from msgspec import json
 from relay import wire
 from relay.journal.redaction.secrets import Place, Secrets
 
-# The least recently heard texts are forgotten, since a journal may have millions of streams.
+# Beyond this many, the least recently extended text is dropped: a journal may have millions of streams.
 TEXTS_MAX = 10_000
-# A character may be spelled as an escape, in text that is itself JSON.
+# The most characters that one character can take, as a `\uXXXX` escape in text that is itself JSON.
 SPELLED_CHARS_MAX = 6
 
 # The fields in which harnesses and models stream text.
@@ -26,13 +26,13 @@ Parts = dict[int, list[Place]]
 class _Chunk(NamedTuple):
     seq: int
     offset: int
-    # Where it stands in the whole text.
+    # The chunk's position in the joined text.
     start: int
     end: int
 
 
 class Chunks:
-    """Joins what one stream's events of one type say in the same field."""
+    """Joins the text that one stream's events of one type have in the same field, and searches it."""
 
     def __init__(self, secrets: Secrets) -> None:
         self.parts: defaultdict[int, Parts] = defaultdict(dict)

@@ -1,4 +1,4 @@
-"""Erases secrets from what a record or an entity says, and leaves all that state is worked out from."""
+"""Erases secrets from the content of records and entities, but keeps everything that state depends on."""
 
 import re
 from collections import Counter
@@ -20,7 +20,8 @@ from relay.text import SUMMARY_CHARS_MAX, keep_apart
 
 Value = TypeVar("Value")
 
-# The fields of records, entities and facts that name something. Every other field is content.
+# The fields of records, entities and facts that identify something, and are never erased. Every other field
+# is content.
 NAMES = frozenset(
     {"id", "run", "stream", "task", "subagent", "subagents", "key", "thread", "session", "attempt"}
     | {"kind", "type", "dialect", "category", "state", "scope", "how", "by", "owner", "takes", "changed"}
@@ -34,7 +35,7 @@ _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
 
 
 class _Change(Struct):
-    """A token of an event, and what replaces it."""
+    """A JSON string or number in an event, and its replacement."""
 
     start: int
     end: int
@@ -45,13 +46,16 @@ class _Change(Struct):
 class Eraser:
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
-        # By the secret's number, in how many places it was erased.
+        # How many times each secret was erased, by the secret's number.
         self.erased: Counter[int] = Counter()
-        # The names of the rules that will no longer match what they did.
+        # The names of the rules whose conditions were changed.
         self.rules: set[str] = set()
 
     def record(self, line: bytes, parts: Parts) -> bytes:
-        """The same line, if there is nothing to erase. `parts` are of secrets that came in pieces."""
+        """Return the record with its secrets erased, or `line` itself if it has none.
+
+        `parts` are this record's pieces of secrets that were streamed over several events.
+        """
         if not parts and not (self.secrets.may_be_in(line) and self.secrets.find(line.decode())):
             return line
         record = wire.decode_record(line)
@@ -64,7 +68,7 @@ class Eraser:
         return wire.encode(new)[:-1]
 
     def value(self, old: Value, cut: bool = True) -> Value:
-        """With `cut`, a long text may be one of which the core kept only the start."""
+        """Erase secrets from any value. With `cut`, a long text may end in the middle of a secret."""
         value: Any = old
         if isinstance(value, str) and not isinstance(value, Enum):
             value = self.text(value, cut and len(value) >= SUMMARY_CHARS_MAX - 1)
@@ -105,7 +109,7 @@ class Eraser:
         return replace(old, rule=rule)
 
     def _free_form(self, value: Any) -> Any:
-        """What an agent or a person made up, such as a call's input, where no field is a name."""
+        """Erase from data that an agent or a person made up, such as a call's input. `NAMES` does not apply."""
         if isinstance(value, dict):
             return keep_apart((self.text(name), self._free_form(item)) for name, item in value.items())
         if isinstance(value, list):
@@ -115,7 +119,7 @@ class Eraser:
         return self.text(value) if isinstance(value, str) else self.value(value, cut=False)
 
     def _event_record(self, line: bytes, record: wire.EventRecord, parts: Parts) -> bytes:
-        """Only the tokens that hold a secret are written anew, so the rest keeps its bytes."""
+        """Rewrite only the strings and numbers that contain a secret, so the rest keeps its bytes."""
         event = bytes(record.event).decode()
 
         def changed(changes: list[_Change]) -> wire.EventRecord:
@@ -149,9 +153,10 @@ class Eraser:
                 yield _Change(*token.span(), json.encode(erase(text, places)).decode(), places)
 
     def _meaning(self, record: wire.EventRecord) -> list[object]:
-        """What erasing must not change: the event's type, its numbers and flags, and the names in it.
+        """Return what erasing must not change: the event's type, numbers, flags and names.
 
-        A name that holds no secret changes only if it is a digest of the call, and the record then keeps it.
+        Names without a secret are left out. One of those changes only if it is a digest of the call, and the
+        record's `redacted` field then keeps the old value.
         """
         event = event_of(record)
         entry, known = event.entry(), facts_of(event, record.reading)
@@ -170,5 +175,5 @@ def _facts(record: wire.EventRecord) -> tuple[Fact, ...]:
 
 
 def _would_differ(old: Asked, new: Asked) -> bool:
-    """Whether a person would now see another call than the one that would run."""
+    """Whether the call that a person would now see differs from the one that would run."""
     return (old.tool, old.input) != (new.tool, new.input)

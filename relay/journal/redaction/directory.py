@@ -1,7 +1,7 @@
-"""Finds secrets in all the files of a data directory, and then writes those files anew.
+"""Finds secrets in all the files of a data directory, and then rewrites those files.
 
-The journal's files are replaced together, so a crash leaves all of them as they were, or none. The index
-and its spare are deleted first, and the next start rebuilds them.
+The journal's files are replaced together, so after a crash either all have changed or none has. The index and
+its spare are deleted first, and the next start rebuilds them.
 """
 
 import re
@@ -39,23 +39,23 @@ _SET_ASIDE = re.compile(rf"torn-after-\d+-\w+|{re.escape(checkpoint.MISFIT_NAME)
 
 
 class Findings(Struct):
-    """Each count is of places, unless it says otherwise."""
+    """What a redaction would change. `by_secret` and `by_file` count occurrences."""
 
     by_secret: Counter[int]
-    # By the path within the data directory.
+    # Keyed by the path within the data directory.
     by_file: Counter[str]
     records_by_run: Counter[str]
-    # The records whose call changes, so that a pending request can only be denied.
+    # The seqs of the records whose call changes. If such a request is pending, it can then only be denied.
     calls: list[int] = []
     # The names of the rules whose conditions change.
     rules: set[str] = set()
-    # Where a secret stays: in an id or a type, or in a file that is not the relay's.
+    # Where a secret cannot be erased: in an id or a type, or in a file that is not the relay's.
     staying_records: list[int] = []
     staying_files: list[str] = []
 
 
 class Redactor:
-    """Looks when it is made, and changes nothing before `erase`. The caller holds the directory's lock."""
+    """Searches on construction, and erases only in `erase`. The caller must hold the directory's lock."""
 
     def __init__(self, directory: Directory, data_dir: Path, secrets: Secrets) -> None:
         self.findings = Findings(Counter(), Counter(), Counter())
@@ -64,12 +64,13 @@ class Redactor:
         self._secrets = secrets
         self._chunks = Chunks(secrets)
         self._first_changed = wire.SEQ_MAX
-        # By a changed call's seq: how state now refers to it, and whether its input differs.
+        # For each changed call, by seq: its new reference, and whether its tool or input changed.
         self._large_calls: dict[int, tuple[Stored, bool]] = {}
         replacing.finish(directory)
         report = verify.verify(data_dir, directory=directory)
         if report.problems:
-            # New checksums would vouch for the damage, and only the index knows what the lost records did.
+            # New checksums would hide the damage. And the index, which is deleted, alone has the lost
+            # records' effects.
             raise JournalError(
                 f"the journal is damaged, so nothing was erased: {report.problems[0]}. "
                 "Run relay verify, and restore what it names from a backup"
@@ -79,10 +80,10 @@ class Redactor:
         self._look_in_other_files()
 
     def erase(self, by: str, now: str) -> str:
-        """Returns the chain's new head."""
+        """Rewrite the files without the secrets, and return the hash chain's new head."""
         directory, found = self._directory, self.findings
         with closing(Journal(directory, 0, 0)) as journal:
-            # This also starts a segment in today's format, so that no older relay reads what follows.
+            # `repair` also starts a segment in the current format, so that older relays refuse the result.
             journal.sweep()
             journal.repair(now)
         listed, head = journal.segments, journal.tip.head
@@ -124,7 +125,8 @@ class Redactor:
                     end = commit.end if commit.intact else end
                     for seq, line in _numbered(commit) if commit.intact else ():
                         self._look_in_record(seq, line, eraser)
-                # An unfinished commit, which is set aside before anything is erased.
+                # Count secrets in an unfinished last commit too. `erase` moves it to a `torn-*` file, and
+                # erases there.
                 eraser.text(_as_text(data[end:]), cut=True)
             self._count(f"journal/{segment.name}", eraser)
 
@@ -198,13 +200,13 @@ class Redactor:
         return segments.pack(blocks) if segment.compressed else (data for _, data in blocks)
 
     def _other_names(self) -> list[str]:
-        """The checkpoint comes last, since it refers to what the call files hold."""
+        """List the files that are not segments. The checkpoint is last, as it refers to the call files."""
         current = {segment.name for segment in segments.list_segments(self._directory)}
         names = [name for name in self._directory.names() if name not in current]
         return sorted(names, key=lambda name: (name == checkpoint.NAME, name))
 
     def _other_file(self, name: str, eraser: Eraser, chain: str) -> Iterator[bytes] | None:
-        """What a file of the journal holds after erasing. None for one that the relay does not keep."""
+        """Return a journal file's content after erasing, or None if the relay does not keep that file."""
         is_call = CALL_FILE_NAME.fullmatch(name)
         if is_call and (call := read_call(self._directory, seq := int(is_call[1]))):
             if (new := eraser.value(call, cut=False)) != call:
@@ -235,7 +237,7 @@ class Redactor:
 
 
 class _Chain:
-    """Seals each commit again, and puts the redaction's note into the last one."""
+    """Computes each commit's new checksum line, and adds the redaction's note to the last one."""
 
     def __init__(self, note: Redaction, last_seq: int, saved: Bookmark | None) -> None:
         self.head = ""
@@ -247,7 +249,8 @@ class _Chain:
         self._last_seq = last_seq
 
     def seal(self, body: bytes, draft: Draft, old: format.Checksum) -> bytes:
-        # The first commit keeps its link, and so does one that went on from another node's snapshot.
+        # The first rewritten commit keeps its `previous`, and so does one that follows another node's
+        # snapshot.
         previous = self.head if old.previous == self._old_head else old.previous
         notes = old.redactions
         if self._note and old.commit[1] == self._last_seq:
@@ -274,12 +277,12 @@ def _is_index_file(name: str) -> bool:
 
 
 def _is_leftover(name: str) -> bool:
-    """Of a crash: an unfinished file, or the second form of a segment that was being compressed."""
+    """Whether a crash left this file: it is unfinished, or a second copy of a segment being compressed."""
     return name.endswith(UNFINISHED) or segments.is_segment(name)
 
 
 def _read(directory: Directory, name: str) -> Iterator[bytes]:
-    """As much as can be had, unpacked, in pieces that end with a line where they can."""
+    """Yield as much as can be read, decompressed, in pieces that end at a newline where possible."""
     with directory.read(name) as file, suppress(zstandard.ZstdError):
         packed = ".zst" in name
         source = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True) if packed else file

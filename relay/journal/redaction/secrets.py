@@ -1,4 +1,4 @@
-"""The texts to erase, and where they stand in other text, however JSON or a URL spells them."""
+"""Finds the texts to erase in other text, even when they are JSON-escaped or percent-encoded."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ from relay.text import REDACTED
 
 # A shorter text is likely to be an everyday word, and erasing cannot be undone.
 SECRET_CHARS_MIN = 6
-# The start of a secret counts too: this much before an ellipsis, and this much where a text was cut off.
+# The start of a secret is erased too, if it has this many characters before an ellipsis, or before a cut.
 ELIDED_CHARS_MIN = 8
 CUT_CHARS_MIN = 4
 
@@ -17,14 +17,14 @@ CUT_CHARS_MIN = 4
 _BACKSLASHES = r"\\{1,32}"
 _SHORT_ESCAPES = {'"': '"', "/": "/", "\t": "t", "\b": "b", "\f": "f"}
 _ELLIPSIS = rf"…|\.\.\.|{_BACKSLASHES}u2026"
-# A cut may fall within an escape. Zeros are a part of a file that never reached the disk.
+# The end of a cut text, perhaps in mid-escape. Zeros are a part of a file that never reached the disk.
 _END = rf"(?:{_BACKSLASHES}(?:u\w{{0,3}})?)?(?:{_ELLIPSIS}|\0|\Z)"
 
 
 class Place(NamedTuple):
     start: int
     end: int
-    # The number of the secret that stands there.
+    # The number of the secret that was found here.
     secret: int
 
 
@@ -40,11 +40,11 @@ class Secrets:
         self._clues = {b"\\u00", *(form.clue.encode() for form in self._forms)}
 
     def may_be_in(self, data: bytes) -> bool:
-        """A fast look, which rules out most data."""
+        """A quick test that rules out most data."""
         return any(map(data.__contains__, self._clues))
 
     def find(self, text: str, cut: bool = False) -> list[Place]:
-        """With `cut`, the text was shortened, and may end in the start of a secret."""
+        """Return where the secrets occur. With `cut`, the text may end in the middle of one."""
         escaped = "\\u00" in text
         return [
             Place(*found.span(), form.number)
@@ -55,7 +55,7 @@ class Secrets:
 
 
 def erase(text: str, places: Iterable[Place]) -> str:
-    """Places that overlap become one."""
+    """Replace each place with the redaction mark. Overlapping places get a single mark."""
     pieces, done = list[str](), 0
     for start, end, _ in sorted(places):
         if start >= done:
@@ -73,7 +73,7 @@ def why_not_secret(text: str) -> str | None:
 class _Form:
     def __init__(self, number: int, text: str) -> None:
         self.number = number
-        # Only a \u escape can spell these characters in another way.
+        # A substring that every match contains, unless it uses `\u` escapes.
         self.clue = max(re.split(r"[^A-Za-z0-9_.-]", text[:ELIDED_CHARS_MIN]), key=len)
         characters = [_spellings(one[0]) for one in re.findall(r"\\+|.", text, re.DOTALL)]
         self.whole = _pattern(characters, ELIDED_CHARS_MIN, _ELLIPSIS)
@@ -81,7 +81,7 @@ class _Form:
 
 
 def _pattern(characters: list[str], least: int, stop: str) -> re.Pattern[str]:
-    """All of the characters, or at least so many where `stop` comes next."""
+    """Match all the characters, or at least `least` of them if `stop` comes next."""
     needed = "".join(f"(?:{one})" for one in characters[:least])
     return re.compile(needed + "".join(f"(?:{one}|(?={stop}))" for one in characters[least:]))
 
