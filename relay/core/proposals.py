@@ -21,6 +21,8 @@ NAME_CHARS_MAX = 64
 PROJECT_DEPTH_MIN = 3
 
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9:_-]*")
+_HIDDEN_STEP = re.compile(r"(?:^|/)\.\w")
+_HIDDEN_RISK = "hidden files hold settings and secrets"
 # After these words comes the name of the program or script that really runs.
 _PREFIXES = re.compile(
     r"python[\d.]* -m|(?:uv|poetry|pipenv|pdm|hatch|npm|pnpm|yarn|bun) run|(?:bundle|npm|pnpm) exec"
@@ -88,7 +90,7 @@ def offer(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, s
     ruling = case.ruling()
     if ruling.action == "allow":
         return Offer([])
-    nothing = Offer([], "No rule can allow this request.")
+    nothing = Offer([], "The relay has no rule to propose for this request.")
     if ruling.rule:
         return Offer([], f"The rule {ruling.rule} applies to this call, and beats any rule that allows.")
     if "*" in call.tool or call.questions:
@@ -105,7 +107,7 @@ def offer(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, s
     parts = [] if case.reading.doubt else list(with_them.parts())
     if not (left := [part.source for part, rule, _ in parts if not rule]):
         # The trouble lies in the call as a whole.
-        return Offer([], ruling.why or nothing.shortfall)
+        return Offer([], ruling.why) if ruling.why and (case.reading.runs or case.reading.doubt) else nothing
     used = [rule for _, rule, _ in parts]
     useful = [proposal for proposal, rule in zip(proposals, added, strict=True) if rule in used]
     return Offer(useful, f"No rule is offered for {in_words(left, 'or')}, so this call would wait again.")
@@ -162,6 +164,8 @@ def _telling_words(words: list[str]) -> tuple[int, str]:
             return 0, f"{shown} {risk}"
     if program == "cd":
         return 2, ""
+    if program in programs.READERS and any(map(_HIDDEN_STEP.search, words[1:])):
+        return 0, _HIDDEN_RISK
     wanted = 0 if program in _TAKE_NO_SUBCOMMAND else _SUBCOMMAND_WORDS.get(program, 1)
     wanted += bool(wanted and words[1:2] and words[1] in _GROUPS)
     count = 1
@@ -200,7 +204,7 @@ def _for_path(path: Path) -> tuple[str, str]:
     """Files of the same type in the same directory and beneath, or else this one file. And any risk."""
     directory, name = posixpath.split(path.text)
     if any(step.startswith(".") for step in (path.inner or path.text).split("/")):
-        return path.text, "hidden files hold settings and secrets"
+        return path.text, _HIDDEN_RISK
     if path.inner is None and directory.count("/") < PROJECT_DEPTH_MIN:
         return path.text, "the file is in no project"
     ending = posixpath.splitext(name)[1]

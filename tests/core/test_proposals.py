@@ -48,6 +48,8 @@ def test_each_part_gets_the_words_that_say_what_it_does(command, patterns):
             "gh pr merge 1",
             "./deploy.sh",
             "export A",
+            "cat /home/ada/.ssh/id_rsa",
+            "grep KEY .env",
             "python -m pip install x",
         ),
     ],

@@ -125,11 +125,14 @@ class CallCard(RequestCard):
     def body(self, width: int) -> Text:
         view, changes = self.view, self._changes()
         kept = {name: value for name, value in view.input.items() if name not in changes}
-        body = terminal.request_body(view, width, lay_out_edit(view.input, changes) + lay_out(kept))
+        place = [Part("field", "in", view.directory)] if view.directory else []
+        body = terminal.request_body(view, width, place + lay_out_edit(view.input, changes) + lay_out(kept))
         if self.others:
             body.append(f"\nThe same is asked in {len(self.others)} more:", "bold")
         for other in self.others:
             body.append(f"\n{other.name}  run {other.view.run}  {terminal.spell_labels(other.view.labels)}")
+            if other.view.directory != view.directory:
+                body.append(f"  in {one_line(other.view.directory, 400) or 'an unknown directory'}", "yellow")
         if covers := self.reaches[0].covers:
             body = (
                 Text(f"\nAllowing {self.reaches[0].words} covers {one_line(covers, 2000)}.", "yellow") + body

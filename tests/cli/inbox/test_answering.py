@@ -119,3 +119,9 @@ def test_the_inbox_needs_a_terminal_and_a_token_that_may_decide(start_daemon, op
     assert refused.returncode == 2 and b"needs a terminal" in refused.stderr
     daemon.token = issue(daemon, "view")
     open_inbox(daemon, "--url", daemon.url).sees("may view, not decide")
+
+
+def test_identical_calls_say_in_which_directory_each_would_run(daemon, open_inbox):
+    for name in ("shop", "blog"):
+        agent_asking(daemon, name, "rm -r build", directory=f"/srv/{name}")
+    assert "in /srv/blog" in open_inbox(daemon).sees("in: /srv/shop", "allow all 2")

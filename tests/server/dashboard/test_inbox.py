@@ -192,6 +192,13 @@ def test_a_long_inbox_shows_its_oldest_and_offers_the_rest(daemon, visit):
     expect(page.locator("article pre")).to_have_text([f"make {n}" for n in range(45)])
 
 
+def test_identical_calls_say_in_which_directory_each_would_run(daemon, visit):
+    for name in ("shop", "blog"):
+        agent_asking(daemon, name, "rm -r build", directory=f"/srv/{name}")
+    rows = card(visit(daemon), "2 identical requests").get_by_role("listitem")
+    expect(rows).to_contain_text(["in /srv/shop", "in /srv/blog"])
+
+
 def test_a_large_group_lists_its_runs_on_request_and_answers_them_all(daemon, visit):
     daemon.publisher().publish(*(ask(f"a{n}") for n in range(40)))
     group = card(visit(daemon), "40 identical requests")

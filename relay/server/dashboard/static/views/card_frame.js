@@ -53,9 +53,11 @@ export function Origin({ item, name = nameOf(item) }) {
 
 export const Fact = ({ name, value, kind = "" }) => value && html`<span class="label ${kind}"><i>${name}</i>${" "}${value}</span>`;
 
-/** Who within the run asks. Some harnesses name a task after its subagent or its run, which would say nothing new. */
-export const Asker = ({ item: { run, task, subagent }, kind }) =>
-  html`<${Fact} name="subagent" value=${subagent} kind=${kind} /><${Fact} name="task" value=${task !== subagent && task !== run && task} />`;
+/** Who within the run asks, and where. Some harnesses name a task after its subagent or its run, which says nothing new. */
+export const Asker = ({ item: { run, task, subagent, directory }, kind }) =>
+  html`<${Fact} name="subagent" value=${subagent} kind=${kind} />
+    <${Fact} name="task" value=${task !== subagent && task !== run && task} />
+    <${Fact} name="in" value=${directory} />`;
 
 /** The run's id and labels, less what the title has said. */
 export function RunFacts({ item: { run, labels } }) {
