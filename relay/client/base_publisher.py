@@ -123,7 +123,9 @@ class BasePublisher(Reporter):
 
     def settle(self, id: str, allowed: bool | None, *, by: str = "", task: str = "") -> None:
         """Report how a request came out, for a harness whose own events do not say."""
-        self._worker.put_now(settled(_whole(id), allowed, _whole(by), _whole(task)))
+        self._worker.put_now(
+            settled(_replace_surrogates(id), allowed, _replace_surrogates(by), _replace_surrogates(task))
+        )
 
     def _prompt(self, line: bytes, before: int) -> None:
         self._lift_cancel(before)
@@ -156,7 +158,7 @@ class BasePublisher(Reporter):
                 future.set_result(answer_to(cancel))
         return future
 
-    def _conclude(self, future: Future[Answer], answer: Answer | None) -> None:
+    def _settle_request(self, future: Future[Answer], answer: Answer | None) -> None:
         id = self._asking.pop(future, None)
         # Do not settle an abandoned request: it is already closed, and a newer one may have reused its id.
         if id is not None and (answer is None or answer.how != "abandoned"):
@@ -173,7 +175,7 @@ class BasePublisher(Reporter):
             (nothing := Future[Remainder]()).set_result(Remainder())
             return nothing
         for future in list(self._asking):
-            self._conclude(future, None)
+            self._settle_request(future, None)
         self._worker.close(timeout)
         return self._worker.finished
 
@@ -200,6 +202,6 @@ def outcome_of(error: BaseException | None) -> str:
     return "interrupted" if isinstance(error, KeyboardInterrupt | asyncio.CancelledError) else "error"
 
 
-def _whole(text: str) -> str:
+def _replace_surrogates(text: str) -> str:
     """Replace lone surrogates, as the journal does, so that the text matches what was stored."""
     return re.sub("[\ud800-\udfff]", "\ufffd", text)

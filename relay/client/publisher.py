@@ -95,7 +95,7 @@ class Publisher(BasePublisher):
             answer = _TIMED_OUT
         finally:
             future.cancel()
-            self._conclude(future, answer)
+            self._settle_request(future, answer)
         return answer
 
     def wait_cancelled(self, timeout: float | None = None) -> wire.Cancelled | None:
@@ -177,7 +177,7 @@ class AsyncPublisher(BasePublisher):
             answer = _TIMED_OUT
         finally:
             future.cancel()
-            self._conclude(future, answer)
+            self._settle_request(future, answer)
         return answer
 
     async def wait_cancelled(self, timeout: float | None = None) -> wire.Cancelled | None:

@@ -25,17 +25,17 @@ HEADER_SLACK_BYTES = 256
 MEASURE_SECONDS = 1.0
 EMPTY_SECONDS_MAX = 60
 
-_held: set[int] = set()
+_open_descriptors: set[int] = set()
 
 
-def _let_go() -> None:
+def _close_after_fork() -> None:
     """Close the spool files in a forked child, whose share of the locks would keep them from being sent."""
-    while _held:
+    while _open_descriptors:
         with suppress(OSError):
-            os.close(_held.pop())
+            os.close(_open_descriptors.pop())
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_close_after_fork)
 
 
 class Header(msgspec.Struct, kw_only=True):
@@ -64,7 +64,7 @@ class SpoolFile:
         self.size = size
         self._descriptor = descriptor
         self._header_bytes = header_bytes
-        _held.add(descriptor)
+        _open_descriptors.add(descriptor)
 
     def append(self, data: bytes) -> None:
         """Append all of `data`, or none of it after an error."""
@@ -104,7 +104,7 @@ class SpoolFile:
         self._close()
 
     def _close(self) -> None:
-        _held.discard(self._descriptor)
+        _open_descriptors.discard(self._descriptor)
         os.close(self._descriptor)
 
 

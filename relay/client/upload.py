@@ -94,7 +94,7 @@ class _Stream:
         # The line number in the file of each line in the backlog.
         self._numbers: deque[int] = deque()
         self._progress = asyncio.Event()
-        self._crowded_out = False
+        self._needs_room = False
 
     @property
     def behind(self) -> bool:
@@ -103,8 +103,8 @@ class _Stream:
     async def open(self, make_room: Callable[[], Awaitable[None]]) -> None:
         self._talking = asyncio.create_task(self._stay_connected())
         while not self._sender.welcomed:
-            self._crowded_out = False
-            await self._wait_until(lambda: self._sender.welcomed or self._crowded_out)
+            self._needs_room = False
+            await self._wait_until(lambda: self._sender.welcomed or self._needs_room)
             if not self._sender.welcomed:
                 await make_room()
 
@@ -140,7 +140,7 @@ class _Stream:
         self._check((number for number, _ in lines), stored)
         self.pos += len(lines)
         self._crc32 = wire.stream_crc32(stored, self._crc32)
-        old = [_as_once_sent(line, limit) for _, line in lines]
+        old = [_as_sent_by_old_client(line, limit) for _, line in lines]
         self._old_crc32 = wire.stream_crc32(old, self._old_crc32)
         assert self._backlog.first_welcome is not None
         matches = self._backlog.first_welcome.crc32 in (self._crc32, self._old_crc32)
@@ -171,7 +171,7 @@ class _Stream:
                 except OverQuota as error:
                     # Closing another connection frees a connection. For an import it frees a run too, since
                     # the run ends with its last connection.
-                    self._crowded_out = error.counts == "connections" or self._upload.options.history
+                    self._needs_room = error.counts == "connections" or self._upload.options.history
                     self._progress.set()
                     await self._upload.wait_for_room(error)
                 except Unreachable as error:
@@ -195,7 +195,7 @@ class _Stream:
             self._upload.reject(self._numbers[message.pos - self._backlog.acknowledged - 1], message.reason)
 
 
-def _as_once_sent(line: bytes, limit: int) -> bytes:
+def _as_sent_by_old_client(line: bytes, limit: int) -> bytes:
     """Return the line as version 0.1 sent it: unmasked, or as a note that named the size limit."""
     if len(line) <= limit:
         return wire.as_stored(line)
@@ -301,13 +301,13 @@ class Upload:
                     if lines:
                         last_line_at = time.monotonic()
                     elif not self.source.is_pipe or time.monotonic() - last_line_at > PIPE_PAUSE_SECONDS:
-                        self._conclude()
+                        self._check_matches()
             except Replaced:
                 await self._drain()
                 raise
             await self._route(self._last_line())
             await self._drain()
-            self._conclude()
+            self._check_matches()
             while self._subagents:
                 await self._subagents.popleft()[1]()
         finally:
@@ -356,7 +356,7 @@ class Upload:
         for stream in self._open.values():
             await stream.drain()
 
-    def _conclude(self) -> None:
+    def _check_matches(self) -> None:
         """At the end of the input, treat a stream that has more lines on the relay as another file's."""
         # Except for an interrupted pipe, which is merely incomplete. A new stream would duplicate its lines.
         cut_short = self.source.is_pipe and self.source.stopped

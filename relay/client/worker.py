@@ -128,7 +128,7 @@ class Worker:
         self._ticker: asyncio.TimerHandle | None = None
         self._stall_timer: asyncio.TimerHandle | None = None
         self._flushes: list[tuple[int, Future[bool]]] = []
-        self._sweep: asyncio.Future[None] | None = None
+        self._leftovers: asyncio.Future[None] | None = None
         self._hurry = asyncio.Event()
         self._loop = asyncio.SelectorEventLoop()
         self._closing: asyncio.Future[float] = self._loop.create_future()
@@ -211,14 +211,14 @@ class Worker:
 
     def _work(self) -> None:
         try:
-            self._loop.run_until_complete(self._live())
+            self._loop.run_until_complete(self._run_until_closed())
             self._loop.run_until_complete(self._loop.shutdown_asyncgens())
         finally:
             self._loop.close()
             self._backlog.close()
             self._finish()
 
-    async def _live(self) -> None:
+    async def _run_until_closed(self) -> None:
         talking = asyncio.create_task(self._stay_connected())
         self._tick()
         seconds = await self._closing
@@ -230,11 +230,11 @@ class Worker:
         self._waits = transport.backoff()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                if await asyncio.wrap_future(drained) and self._sweep:
-                    await self._sweep
+                if await asyncio.wrap_future(drained) and self._leftovers:
+                    await self._leftovers
         self._answer_flushes(give_up=True)
-        if self._sweep:
-            self._sweep.cancel()
+        if self._leftovers:
+            self._leftovers.cancel()
         # A library's cleanup can swallow a cancellation, so repeat it until the task ends.
         while talking.cancel():
             await asyncio.wait([talking], timeout=GOODBYE_SECONDS_MAX)
@@ -280,7 +280,7 @@ class Worker:
                     self._flushes = [flush for flush in self._flushes if not flush[1].done()]
                     self._flushes.append((self._sender.delivered + len(self._backlog), item))
         self._moving_bytes = 0
-        self._confess()
+        self._report_dropped()
         self._answer_flushes(give_up=self.error is not None)
         if (self._away or self._backlog.memory_bytes > SPILL_BYTES) and not self._backlog.trouble:
             self._backlog.spill()
@@ -291,7 +291,7 @@ class Worker:
         self._sender.add(list(filter(None, request.lines)), request)
         if isinstance(request, AwaitedRequest):
             request.future.add_done_callback(lambda _: self._forget_soon(request))
-        if flaw := str(self.error or "") or _flaw(request, self._backlog.dialect):
+        if flaw := str(self.error or "") or _why_unanswerable(request, self._backlog.dialect):
             request.fail(flaw)
 
     def _forget_soon(self, request: Request) -> None:
@@ -330,7 +330,7 @@ class Worker:
             self._quiet_until = {str(error): self._loop.time() + QUOTA_LOG_SECONDS}
             log.warning("relay: %s; events are kept, and approvals wait", error)
 
-    def _confess(self) -> None:
+    def _report_dropped(self) -> None:
         """Once there is room again, add a note to the run that events were dropped."""
         if self._dropped and self._has_room(MEMORY_BYTES_MAX // 2):
             with self._lock:
@@ -356,9 +356,9 @@ class Worker:
         # Reset the backoff only after progress, since a relay may welcome and then fail every commit.
         if self._sender.delivered or not len(self._backlog):
             self._waits = transport.backoff()
-        if self._sweep is None:
-            self._sweep = self._send_leftovers(None)
-        self._confess()
+        if self._leftovers is None:
+            self._leftovers = self._send_leftovers(None)
+        self._report_dropped()
         self._answer_flushes()
 
     def _answer_flushes(self, give_up: bool = False) -> None:
@@ -372,7 +372,7 @@ class Worker:
             try:
                 # Send what an earlier process of this run spooled first, or its end would come after this
                 # process's start.
-                if self._sweep is None:
+                if self._leftovers is None:
                     await self._send_leftovers(self._backlog.run)
                 await self._sender.talk()
             except Unreachable as error:
@@ -412,7 +412,7 @@ class Worker:
         return in_thread(send, instead=lambda: None)
 
 
-def _flaw(request: Request, dialect: str) -> str | None:
+def _why_unanswerable(request: Request, dialect: str) -> str | None:
     """Return why this request could never get a decision, or None.
 
     The relay cannot report a valid event that asks for nothing, so that must be checked here.

@@ -102,7 +102,7 @@ class Link:
         self._commands = target.name
         self._state = f"{target.name}-state"
         self._stream = self._client.jetstream(timeout=REQUEST_SECONDS_MAX)
-        self._hasty = self._client.jetstream(timeout=PROBE_SECONDS_MAX)
+        self._probe = self._client.jetstream(timeout=PROBE_SECONDS_MAX)
 
     @property
     def message_bytes_max(self) -> int:
@@ -218,7 +218,7 @@ class Link:
 
     async def _ensure(self, config: api.StreamConfig, create: bool) -> bool:
         with suppress(NotFoundError):
-            await self._hasty.stream_info(config.name or "")
+            await self._probe.stream_info(config.name or "")
             return True
         if create:
             await self._create(replace(config, num_replicas=REPLICAS))

@@ -80,8 +80,8 @@ class Log:
         self._last = 0
         self._heard: dict[int, Envelope] = {}
         self._recent_ids = {applied.number: applied.id}
-        self._suspect: int | None = None
-        self._news = asyncio.Event()
+        self._overwritten: int | None = None
+        self._changed = asyncio.Event()
 
     async def check(self, extent: Extent) -> None:
         """Raise if JetStream has lost a message that this node applied.
@@ -104,7 +104,7 @@ class Log:
     def reaches(self, number: int) -> None:
         if number > self._last:
             self._last = number
-            self._news.set()
+            self._changed.set()
 
     async def append(self, id: str, commands: list[Command]) -> None:
         # Three servers copy, hash and store every byte, which costs far more than compressing it.
@@ -121,18 +121,18 @@ class Log:
         """Wait for the message after `applied`, advance `applied` to it, and return its commands."""
         number = self.applied.number + 1
         while number not in self._heard:
-            if self._suspect is not None:
-                raise mismatch(f"message {self._suspect} of the stream was written again, as another")
-            self._news.clear()
+            if self._overwritten is not None:
+                raise mismatch(f"message {self._overwritten} of the stream was written again, as another")
+            self._changed.clear()
             if number > self._last:
-                await self._news.wait()
+                await self._changed.wait()
                 continue
             with suppress(TimeoutError):
                 if self._last - number < FETCHES_AT_ONCE:
                     async with asyncio.timeout(OVERTAKEN_SECONDS):
                         while number not in self._heard:
-                            await self._news.wait()
-                            self._news.clear()
+                            await self._changed.wait()
+                            self._changed.clear()
             wanted = [
                 n
                 for n in range(number, min(self._last + 1, number + FETCHES_AT_ONCE))
@@ -164,11 +164,11 @@ class Log:
         """Cache an announced message. This only saves time: `next` fetches any that was missed."""
         if number <= self.applied.number:
             if self._recent_ids.get(number, envelope.id) != envelope.id:
-                self._suspect, self._heard = number, {}
-        elif number - self.applied.number <= HEARD_MAX and self._suspect is None:
+                self._overwritten, self._heard = number, {}
+        elif number - self.applied.number <= HEARD_MAX and self._overwritten is None:
             self._heard[number] = envelope
         self._last = max(self._last, number)
-        self._news.set()
+        self._changed.set()
 
     async def _fetch(self, numbers: list[int]) -> list[Envelope]:
         found = await asyncio.gather(*map(self._link.fetch, numbers), return_exceptions=True)

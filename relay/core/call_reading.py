@@ -16,7 +16,7 @@ from relay.text import one_line
 
 COMMAND_FIELDS = ("command", "cmd", "argv")
 # Fields that an allowed command may come with. Any other, such as `env` or `args`, could change what it does.
-BYSTANDERS = frozenset(
+HARMLESS_FIELDS = frozenset(
     {"description", "justification", "reason", "title", "call_id", "run_in_background"}
     | {"cwd", "workdir", "directory", "dir_path", "timeout", "timeout_ms", "timeout_seconds"}
 )
@@ -79,7 +79,7 @@ class Reading:
             return "the command is not shown" if runs else None
         for name, value in call.input.items():
             unset = value in (None, "", [], {}) or (value is False and name in HARMLESS_IF_FALSE)
-            if not unset and name != self._named[0] and name not in BYSTANDERS:
+            if not unset and name != self._named[0] and name not in HARMLESS_FIELDS:
                 return f"the command comes with the field {one_line(name, 40)}"
         return None
 

@@ -10,7 +10,7 @@ from relay.core.model import Approval
 from relay.dialects.facts import Asked
 from relay.wire import Error, Ok
 
-_substance = attrgetter("by", "how", "allow", "scope", "answers", "input")
+_compared_fields = attrgetter("by", "how", "allow", "scope", "answers", "input")
 
 
 def decide(approval: Approval | None, command: Decide, seq: int) -> wire.DecisionRecord | Ok | Error:
@@ -18,11 +18,11 @@ def decide(approval: Approval | None, command: Decide, seq: int) -> wire.Decisio
     number = command.approval
     if not approval or approval.granted or command.asked_at not in (None, approval.at):
         return Error("not_found", f"there is no approval {number}")
-    if misfit := _misfit(approval.call, command):
+    if misfit := _why_invalid(approval.call, command):
         return Error("invalid", f"approval {number} {misfit}")
     record = _as_record(approval, command, seq)
     if made := approval.decision:
-        if _substance(made) == _substance(record):
+        if _compared_fields(made) == _compared_fields(record):
             return Ok(made.seq)
         done = {"answer": "answered", "edit": "edited"}.get(made.kind, "allowed" if made.allow else "denied")
         return Error("not_pending", f"approval {number} was already {done} by {made.by}", by=made.by)
@@ -34,7 +34,7 @@ def decide(approval: Approval | None, command: Decide, seq: int) -> wire.Decisio
     return record
 
 
-def _misfit(call: Asked, command: Decide) -> str | None:
+def _why_invalid(call: Asked, command: Decide) -> str | None:
     if call.redacted and command.allow:
         return "was changed by relay redact, and can only be denied"
     if command.input is not None:

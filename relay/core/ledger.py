@@ -28,7 +28,7 @@ REJECTIONS_MAX = 1000
 REASONS_MAX = 20
 MARKS_MAX = 100
 # Facts that may arrive after a run's end without restarting the run.
-AFTERTHOUGHTS = (
+_MAY_FOLLOW_END = (
     *(facts.Spent, facts.Counted, facts.Billed, facts.Metered),
     *(facts.Settled, facts.Ended, facts.TurnEnded, facts.Attached, facts.Delivered),
 )
@@ -330,7 +330,7 @@ def facts_of(event: Event, reading: int) -> tuple[Fact, ...]:
 def _starts_again(event: Event, known: tuple[Fact, ...]) -> bool:
     if event.logged:
         return any(isinstance(fact, _SIGNS_OF_WORK) for fact in known)
-    return not (known and isinstance(known[0], AFTERTHOUGHTS))
+    return not (known and isinstance(known[0], _MAY_FOLLOW_END))
 
 
 def _date(run: Run, event: Event, imported_at: str) -> str:

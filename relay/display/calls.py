@@ -138,7 +138,9 @@ class Calls:
 def step_of(record: wire.Record, event: Event | None = None) -> Step | None:
     if isinstance(record, wire.DecisionRecord):
         edited = record.input or {}
-        return Step("decision", [("approval", record.approval)], _likenesses("", edited), arguments=edited)
+        return Step(
+            "decision", [("approval", record.approval)], _names_by_arguments("", edited), arguments=edited
+        )
     if not isinstance(record, wire.EventRecord):
         return None
     event = event or event_of(record)
@@ -146,7 +148,7 @@ def step_of(record: wire.Record, event: Event | None = None) -> Step | None:
     if entry.role in ("call", "result"):
         names: list[Name] = [("id", entry.key)] if entry.key else []
         step = Step(entry.role, names, [], event.summarize(), entry.arguments, entry.ok)
-        alike = _likenesses(entry.task, entry.arguments)
+        alike = _names_by_arguments(entry.task, entry.arguments)
         if entry.restates:
             step.restates, step.aliases = True, alike
         elif entry.role == "call":
@@ -170,11 +172,11 @@ def _request(seq: int, asked: facts.Asked, task: str) -> Step:
     if asked.questions:
         summary = " ".join(question["text"] for question in asked.input["questions"])
         return Step("request", [("id", asked.id)], aliases, one_line(summary), question=True)
-    names = [("id", asked.id), *_likenesses(task, asked.input)]
+    names = [("id", asked.id), *_names_by_arguments(task, asked.input)]
     return Step("request", names, aliases, one_line(describe_call(asked.tool, asked.input)), asked.input)
 
 
-def _likenesses(task: str, arguments: dict[str, Any]) -> list[Name]:
+def _names_by_arguments(task: str, arguments: dict[str, Any]) -> list[Name]:
     """Name a call by all its arguments, and by the main one alone.
 
     The second name matches a request that omits some arguments or adds a reason.

@@ -227,7 +227,7 @@ class Index:
         """Yield the bookmark and every row's table name and JSON, all from one read transaction."""
         with closing(self._connect()) as connection:
             connection.execute("BEGIN")
-            yield read_bookmark(connection), _sound_rows(connection)
+            yield read_bookmark(connection), _checked_rows(connection)
 
     # sqlite3 releases the GIL for every row, and a busy event loop is slow to give it back. So rows move in
     # bulk: many to a statement when writing, and joined into one value when reading.
@@ -268,7 +268,7 @@ class Index:
         return connection
 
 
-def _sound_rows(connection: sqlite3.Connection) -> Iterator[tuple[str, str]]:
+def _checked_rows(connection: sqlite3.Connection) -> Iterator[tuple[str, str]]:
     for table in TABLES:
         key, places = ", ".join(table.paged_by), ", ".join("?" * len(table.paged_by))
         page = f"FROM {table.name} WHERE ({key}) > ({places}) ORDER BY {key} LIMIT {ROWS_IN_A_STATEMENT}"

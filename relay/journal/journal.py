@@ -60,7 +60,7 @@ class Journal:
         self.close()
         tip = self.tip
         if self._torn:
-            self._set_aside(tip)
+            self._move_torn_tail(tip)
         if self._needs_segment:
             self._start_segment(now)
         self._file = self._file or self.directory.append(self.tip.segment.name)
@@ -196,7 +196,7 @@ class Journal:
                 return commit.checksum.previous
         return tip.chain
 
-    def _set_aside(self, tip: Tip) -> None:
+    def _move_torn_tail(self, tip: Tip) -> None:
         with self.directory.read(tip.segment.name) as file:
             file.seek(tip.size)
             tail = file.read().rstrip(b"\0")

@@ -120,7 +120,7 @@ def tell_without_key(self, run, command, tell=machine.Machine._tell):
     ("owner", "name", "fault", "finding"),
     [
         (model.Approval, "as_decision", as_plain_allow, "a decision changed"),
-        (deciding, "_misfit", lambda *_: None, "did not offer|question was allowed|another's answer"),
+        (deciding, "_why_invalid", lambda *_: None, "did not offer|question was allowed|another's answer"),
         (messages, "confirm", lambda *_: None, "after its confirmation|wrong state"),
         (presence.Presence, "message_taker", newest_taker, "two connections"),
         (machine.Machine, "_tell", tell_without_key, "said twice"),

@@ -109,7 +109,7 @@ class Eraser:
         return replace(old, rule=rule)
 
     def _free_form(self, value: Any) -> Any:
-        """Erase from data that an agent or a person made up, such as a call's input. `NAMES` does not apply."""
+        """Erase from free-form data, such as a call's input, to whose keys `NAMES` does not apply."""
         if isinstance(value, dict):
             return keep_apart((self.text(name), self._free_form(item)) for name, item in value.items())
         if isinstance(value, list):

@@ -48,7 +48,7 @@ class Background:
         self._roster = Roster(self._beat, time.monotonic())
         await self._link.listen("beat", self._hear)
         async with asyncio.TaskGroup() as group:
-            for task in (self._beat_on(), self._keep_sharing_tokens(), self._keep_snapshot()):
+            for task in (self._keep_beating(), self._keep_sharing_tokens(), self._keep_snapshot()):
                 group.create_task(task)
 
     async def share_tokens(self) -> None:
@@ -81,7 +81,7 @@ class Background:
             await asyncio.sleep(TOKEN_SECONDS)
             await self.share_tokens()
 
-    async def _beat_on(self) -> None:
+    async def _keep_beating(self) -> None:
         runs_due = 0.0
         while True:
             runs = []

@@ -156,7 +156,7 @@ class ClusterOrder:
             link, fatal = Link(self._target), None
             try:
                 await link.connect(url)
-                await self._take_part(link)
+                await self._join_and_serve(link)
             except* JournalError as errors:
                 fatal = _first(errors)
             except* (Outage, Unavailable, *DISK_ERRORS) as errors:
@@ -172,9 +172,9 @@ class ClusterOrder:
                 return  # An outage raised at the same moment can swallow this task's cancellation.
             await asyncio.sleep(REJOIN_SECONDS)
 
-    async def _take_part(self, link: Link) -> None:
+    async def _join_and_serve(self, link: Link) -> None:
         generation, shared = self._hub.generation, Log(link, self._origin)
-        extent = await self._admit(link, shared)
+        extent = await self._check_journal(link, shared)
         await shared.listen()
         background = Background(self._hub, self._store, link, shared, self._settings)
         await background.share_tokens()
@@ -194,7 +194,7 @@ class ClusterOrder:
             group.create_task(background.run())
             await self._send(shared)
 
-    async def _admit(self, link: Link, shared: Log) -> Extent:
+    async def _check_journal(self, link: Link, shared: Log) -> Extent:
         """Check that this journal is a prefix of the cluster's. Load a snapshot if the rest was trimmed."""
         journal = self._store.journal
         if journal.tip.head and not journal.tip.origin:
@@ -214,12 +214,12 @@ class ClusterOrder:
         if behind or met_gap:
             manifest = await snapshots.find(link)
             if manifest and manifest.origin.number >= max(extent.first - 1, shared.applied.number + 1):
-                await self._go_on_from(link, manifest)
+                await self._skip_to_snapshot(link, manifest)
             if behind:
                 raise Outage("behind the stream's retention: waiting for another node's snapshot")
         return extent
 
-    async def _go_on_from(self, link: Link, manifest: snapshots.Manifest) -> NoReturn:
+    async def _skip_to_snapshot(self, link: Link, manifest: snapshots.Manifest) -> NoReturn:
         cause = "behind the stream's retention: going on from a snapshot"
         await self._hub.durable()
         if manifest.head <= self._hub.head:
