@@ -10,14 +10,14 @@ from relay.client.errors import RelayError
 
 
 def new_id(prefix: str) -> str:
-    return f"{_plain(prefix)}-{os.urandom(8).hex()}"
+    return f"{id_prefix(prefix)}-{os.urandom(8).hex()}"
 
 
 def as_run_id(name: str) -> str:
     """Turn a harness's session name into a run id. A name that is already a valid id is unchanged."""
     if wire.ID.fullmatch(name):
         return name
-    return f"{_plain(name)}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
+    return f"{id_prefix(name)}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
 
 
 def run_labels(harness: str, directory: str | None, given: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -65,5 +65,6 @@ def _project(directory: str | None) -> str:
     return os.path.basename(start) or start
 
 
-def _plain(name: str) -> str:
+def id_prefix(name: str) -> str:
+    """Reduce a name to the characters that an id may have, leaving room for a suffix."""
     return re.sub(r"[^A-Za-z0-9._:-]+", "-", name)[:100]

@@ -16,6 +16,7 @@ from relay import wire
 from relay.client.address import Address, Node
 from relay.client.errors import RelayError, explain_close, explain_failure, explain_status, not_a_relay
 from relay.client.network import open_socket, seconds_until, tls_context
+from relay.hosts import join_address
 
 PING_SECONDS = 10.0
 HEAD_BYTES_MAX = 64 << 10
@@ -72,7 +73,7 @@ class WebSocket:
         node, host = self._node, self._node.host.encode("idna").decode()
         key = base64.b64encode(os.urandom(16)).decode()
         headers = self._address.headers | {
-            "Host": f"[{host}]:{node.port}" if ":" in host else f"{host}:{node.port}",
+            "Host": join_address(host, node.port),
             "Connection": "Upgrade",
             "Upgrade": "websocket",
             "Sec-WebSocket-Version": "13",

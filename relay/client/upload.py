@@ -7,7 +7,6 @@ another file's, and the upload tries again with the counter raised.
 
 import asyncio
 import hashlib
-import re
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable
@@ -413,7 +412,7 @@ class Upload:
 
 
 def _as_id(name: str, unique: bytes) -> str:
-    return f"{re.sub(r'[^A-Za-z0-9._:-]+', '-', name)[:100]}-{_short_hash(unique)}"
+    return f"{naming.id_prefix(name)}-{_short_hash(unique)}"
 
 
 def _short_hash(line: bytes) -> str:
