@@ -1,4 +1,4 @@
-"""The narrowest useful rules that would allow a call, for a person to choose from."""
+"""Proposes the narrowest useful rules that would allow a call, for a person to choose from."""
 
 import posixpath
 import re
@@ -17,7 +17,7 @@ from relay.dialects.facts import Asked
 from relay.text import one_line
 
 NAME_CHARS_MAX = 64
-# A directory nearer to the root than `/home/ada/shop` is hardly one project's.
+# A directory shallower than `/home/ada/shop` is unlikely to be a single project.
 PROJECT_DEPTH_MIN = 3
 
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9:_-]*")
@@ -28,7 +28,7 @@ _PREFIXES = re.compile(
     r"python[\d.]* -m|(?:uv|poetry|pipenv|pdm|hatch|npm|pnpm|yarn|bun) run|(?:bundle|npm|pnpm) exec"
     r"|npx|bunx|uvx|pnpx"
 )
-# By themselves, these would be too much to allow. The number is how many words say what they are to do.
+# These programs are too broad to allow by name alone. The number is how many subcommand words a rule needs.
 _SUBCOMMAND_WORDS = {
     **dict.fromkeys(("git", "npm", "pnpm", "yarn", "bun", "deno", "cargo", "go", "uv", "pip", "poetry"), 1),
     **dict.fromkeys(("make", "just", "task", "rake", "mvn", "gradle", "gradlew", "dotnet", "bundle"), 1),
@@ -71,21 +71,21 @@ _RISKY_SUBCOMMANDS = frozenset(
 
 class Proposal(Struct, frozen=True):
     name: str
-    # Keys of `[[rule]]` that say which calls it is for, and not whose.
+    # The `[[rule]]` keys that select calls. Those that select runs are left out.
     conditions: dict[str, Any]
     covers: str
-    # Why it must never be suggested unasked. Such a proposal is as narrow as a rule can be.
+    # Why the rule must never be suggested unasked. A risky proposal is as narrow as a rule can be.
     risk: str = ""
 
 
 class Offer(Struct, frozen=True):
     proposals: list[Proposal]
-    # Why the call would reach a person even with all of them. Empty if they would allow it.
+    # Why the call would still reach a person with all the proposals added. Empty if they would allow it.
     shortfall: str = ""
 
 
 def offer(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str], run: str = "") -> Offer:
-    """A proposal for each part of the call that no rule allows yet, and that one could."""
+    """Propose a rule for each part of the call that no rule allows yet, where one is possible."""
     case = Case(rules, call, owner, labels, run)
     ruling = case.ruling()
     if ruling.action == "allow":
@@ -106,7 +106,7 @@ def offer(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, s
         return Offer(proposals)
     parts = [] if case.reading.doubt else list(with_them.parts())
     if not (left := [part.source for part, rule, _ in parts if not rule]):
-        # The trouble lies in the call as a whole.
+        # Every part has a rule, so something about the whole call is in the way.
         return Offer([], ruling.why) if ruling.why and (case.reading.runs or case.reading.doubt) else nothing
     used = [rule for _, rule, _ in parts]
     useful = [proposal for proposal, rule in zip(proposals, added, strict=True) if rule in used]
@@ -116,7 +116,7 @@ def offer(rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, s
 def propose(
     rules: Sequence[Rule], call: Asked, owner: str, labels: Mapping[str, str], run: str = ""
 ) -> list[Proposal]:
-    """Those of `offer`, but only if together they would allow the call."""
+    """Return the proposals of `offer`, but only if together they would allow the call."""
     found = offer(rules, call, owner, labels, run)
     return [] if found.shortfall else found.proposals
 
@@ -136,13 +136,13 @@ def _for_commands(case: Case) -> Iterator[Proposal]:
 
 
 def _for_words(words: list[str], tool: str | None, whole: bool = False) -> Iterator[Proposal]:
-    count, risk = _telling_words(words)
+    count, risk = _prefix_length(words)
     if whole and not risk:
         risk = f"with other words, {one_line(words[0], 40)} could write a file or change later commands"
     if tool:
         risk = f"{one_line(tool, 80)} may run its commands anywhere"
     pattern = shlex.join(words if risk else words[:count])
-    # A pattern cannot say that it means the character itself.
+    # A pattern has no way to match a literal `*`.
     if "*" not in pattern:
         conditions = {"command": [pattern], "chains": True}
         conditions |= ({"exact": True} if risk else {}) | ({"tool": tool} if tool else {})
@@ -150,13 +150,13 @@ def _for_words(words: list[str], tool: str | None, whole: bool = False) -> Itera
         yield Proposal(one_line(pattern, NAME_CHARS_MAX), conditions, covers, risk)
 
 
-def _telling_words(words: list[str]) -> tuple[int, str]:
-    """How many of the first words say what the command does, and any risk in allowing all that begin so."""
+def _prefix_length(words: list[str]) -> tuple[int, str]:
+    """Return how many leading words say what the command does, and any risk in allowing that prefix."""
     for length in (2, 1):
         if len(words) > length and _PREFIXES.fullmatch(" ".join(words[:length])):
             if words[length].startswith("-"):
                 return 0, f"{' '.join(words[:length])} runs whatever it is given"
-            count, risk = _telling_words(words[length : length + 4])
+            count, risk = _prefix_length(words[length : length + 4])
             return length + count, risk
     program, shown = programs.name_of(words[0]), one_line(words[0], 40)
     for risk, names in _RISKY_PROGRAMS.items():
@@ -201,7 +201,7 @@ def _for_tool(reading: Reading) -> Iterator[Proposal]:
 
 
 def _for_path(path: Path) -> tuple[str, str]:
-    """Files of the same type in the same directory and beneath, or else this one file. And any risk."""
+    """Return a pattern and any risk: files of this type in and below its directory, or just this file."""
     directory, name = posixpath.split(path.text)
     if any(step.startswith(".") for step in (path.inner or path.text).split("/")):
         return path.text, _HIDDEN_RISK
