@@ -64,15 +64,7 @@ class PermissionRequest(ToolEvent, hook_events.Requesting, tag="PermissionReques
     cwd: Any = None
 
     def facts(self) -> tuple[Fact, ...]:
-        arguments, reason = self.arguments, ""
-        if self.tool_name == "Bash" and isinstance(arguments.get("description"), str):
-            # Codex adds this: the model's reason for leaving the sandbox.
-            arguments = dict(arguments)
-            reason = arguments.pop("description")
-        call = (self.key, self.tool, reason, arguments)
-        asked = facts.Asked(*call, category=self.category, caveat=CAVEAT, subagent=self.subagent)
-        asked.directory = facts.directory_of(self.cwd)
-        return (asked,)
+        return (self.asked(self.cwd, CAVEAT),)
 
 
 class PostToolUse(ToolEvent, hook_events.Finishing, tag="PostToolUse"):

@@ -68,11 +68,13 @@ class PermissionRequest(ToolEvent, hook_events.Requesting, tag="permissionReques
     tool_args: Any = field(default=None, name="toolInput")
     cwd: Any = None
 
+    @property
+    def mcp_name(self) -> str:
+        server, _, tool = self.tool_name.rpartition("/")
+        return facts.mcp_tool(server, tool) if server else ""
+
     def facts(self) -> tuple[Fact, ...]:
-        call = (self.key, self.tool, "", self.arguments)
-        asked = facts.Asked(*call, category=self.category, caveat=CAVEAT, subagent=self.subagent)
-        asked.directory = facts.directory_of(self.cwd)
-        return (asked,)
+        return (self.asked(self.cwd, CAVEAT),)
 
 
 class PostToolUse(ToolEvent, hook_events.Finishing, tag="postToolUse"):

@@ -6,7 +6,7 @@ None of them is a request, since Gemini's dialog takes no answer from a hook. Th
 import re
 from typing import Any
 
-from relay.dialects import hook_events
+from relay.dialects import facts, hook_events
 from relay.dialects.dialect import Dialect
 
 _FAILED_COMMAND = re.compile(r"^Exit Code: -?[1-9]\d*$", re.MULTILINE)
@@ -54,6 +54,13 @@ class ToolEvent(GeminiEvent, hook_events.AboutCall):
     @property
     def category(self) -> str:
         return "mcp" if self.mcp_context or self.tool_name.startswith("mcp_") else super().category
+
+    @property
+    def mcp_name(self) -> str:
+        match self.mcp_context:
+            case {"server_name": str(server), "tool_name": str(tool)}:
+                return facts.mcp_tool(server, tool)
+        return ""
 
 
 class BeforeTool(ToolEvent, hook_events.Calling, tag="BeforeTool"):

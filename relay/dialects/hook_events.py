@@ -127,6 +127,11 @@ class AboutCall(Hook):
         return self.categories.get(self.tool, "")
 
     @property
+    def mcp_name(self) -> str:
+        """An MCP tool as `mcp__SERVER__TOOL`, where the agent spells it otherwise."""
+        return ""
+
+    @property
     def key(self) -> str:
         """Where the agent gives a call no id, it is known by who makes it and what it is."""
         call = msgspec.json.encode([self.subagent, self.tool, self.arguments], order="sorted")
@@ -134,6 +139,17 @@ class AboutCall(Hook):
 
     def describe(self) -> str:
         return describe_call(self.tool, self.arguments)
+
+    def asked(self, directory: object, caveat: str) -> facts.Asked:
+        """The request for this call."""
+        asked = facts.Asked(self.key, self.tool, input=dict(self.arguments), category=self.category)
+        asked.directory, asked.caveat, asked.subagent = facts.directory_of(directory), caveat, self.subagent
+        if self.mcp_name:
+            asked.tool, asked.kind = self.mcp_name, self.tool
+        # The model words this anew each time, which would keep "for this run" from ever matching.
+        if self.category == "command" and isinstance(asked.input.get("description"), str):
+            asked.reason = asked.input.pop("description")
+        return asked
 
 
 class Calling(AboutCall):

@@ -118,12 +118,21 @@ class Call(About, rename={"call": "callID"}):
     tool: str
     call: str = ""
     args: dict[str, Any] = {}
+    # The MCP server whose name the tool's starts with. The plugin adds this.
+    server: str = ""
+
+    @property
+    def name(self) -> str:
+        """As rules know it."""
+        if self.server and category_of(self.tool) == "mcp":
+            return facts.mcp_tool(self.server, self.tool.removeprefix(f"{self.server}_"))
+        return self.tool
 
 
-def request_for(id: str, permission: str, call: Call) -> facts.Asked:
+def asked_for(id: str, permission: str, call: Call) -> facts.Asked:
     """A call may need several permissions: its tool's, and others such as `external_directory`."""
     if permission == permission_of(call.tool):
-        return facts.Asked(id, call.tool, input=call.args, category=category_of(call.tool), kind=permission)
+        return facts.Asked(id, call.name, input=call.args, category=category_of(call.tool), kind=permission)
     # The added field also keeps a rule for the command from allowing this.
     shown = call.args | {"tool": call.tool}
     return facts.Asked(id, permission, input=shown, category=category_of(permission), kind=call.tool)
@@ -191,21 +200,23 @@ class Permission(About):
 
 
 class PermissionAsked(OpenCodeEvent, tag="permission.asked"):
-    """OpenCode's request leaves out the call's arguments, so the plugin adds `call` where it knows them."""
+    """OpenCode's request leaves out the call's arguments, so the adapter adds `call` where it knows them."""
 
     properties: Permission
     call: Call | None = None
     caveat: str = ""
+    directory: Any = None
 
     def _asked(self) -> facts.Asked:
         request = self.properties
         if self.call:
-            asked = request_for(request.id, request.permission, self.call)
+            asked = asked_for(request.id, request.permission, self.call)
         else:
             shown = request.metadata | {"patterns": request.patterns}
             asked = facts.Asked(request.id, request.permission, input=shown, cut=True)
             asked.category = category_of(request.permission)
         asked.subagent, asked.caveat = self.task, self.caveat
+        asked.directory = facts.directory_of(self.directory)
         return asked
 
     def describe(self) -> str:

@@ -74,6 +74,8 @@ class Model:
         while callable(step):
             step = step(request)
         request.served = not isinstance(step, Fail)
+        if not request.served:
+            steps.appendleft(step)
         return step
 
 

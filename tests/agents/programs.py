@@ -16,6 +16,7 @@ NODE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relay
 PATH = os.pathsep.join(map(str, [MODULES / ".bin", Path(sys.executable).parent, NODE, os.environ["PATH"]]))
 # For what agents unpack or compile at their first start, which takes many seconds.
 SHARED_CACHE = MODULES / ".cache"
+MCP_SERVER = Path(__file__).with_name("mcp_server.py")
 KEY = "not-a-real-key-0123456789"
 
 
@@ -30,7 +31,10 @@ class Agent:
     dialog: str  # On the screen while the agent's own dialog asks about a command.
     hides_dialog = False  # It shows no dialog while a hook waits.
     asking_flags = ()  # What it must be started with for the relay to be asked.
+    mcp_tool: str  # What its model calls the tool of `add_mcp_server`.
     exit_command = "/exit"
+    compact_command = "/compact"
+    compacted: str  # On the screen after that.
     pastes = True  # Whether text goes in as a paste, or key by key.
 
     def __init__(self, directory, model):
@@ -101,6 +105,15 @@ class Agent:
         (file := self.home / path).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(content if isinstance(content, str) else json.dumps(content))
 
+    def update(self, path, **settings):
+        """Add to a JSON file under `home`."""
+        self.write(path, json.loads((self.home / path).read_text()) | settings)
+
+    @property
+    def mcp_server(self):
+        """The server `prod`. Its tool makes the file of that name in the project."""
+        return {"command": sys.executable, "args": [str(MCP_SERVER), str(self.project / "prod")]}
+
     def close(self):
         for process in self.started:
             # pytest shows this when the test has failed.
@@ -126,6 +139,8 @@ class ClaudeCode(Agent):
     acp_command = ["claude-agent-acp"]
     ready = r"for shortcuts|shift\+tab to cycle"
     dialog = r"Do you want to proceed\?"
+    mcp_tool = "mcp__prod__ssh_exec"
+    compacted = r"Compacted"
 
     def set_up(self):
         self.environment |= {"ANTHROPIC_BASE_URL": self.model.url, "ANTHROPIC_API_KEY": KEY}
@@ -144,6 +159,9 @@ class ClaudeCode(Agent):
         )
         # In its own default, the auto mode, a classifier decides.
         self.write(".claude/settings.json", {"permissions": {"defaultMode": "default"}})
+
+    def add_mcp_server(self):
+        self.update(".claude.json", mcpServers={"prod": self.mcp_server})
 
     def headless_command(self, prompt):
         return ["claude", "-p", prompt]
@@ -183,6 +201,8 @@ class Codex(Agent):
     ready = rf"{model_name} \w+ ·"
     dialog = r"Would you like to run the following command\?"
     hides_dialog = True
+    mcp_tool = "mcp__prod.ssh_exec"
+    compacted = r"Context compacted"
 
     def set_up(self):
         # Without the mode, codex-acp lets a reviewing model decide.
@@ -217,6 +237,11 @@ env_key = "OPENAI_API_KEY"
 trust_level = "trusted"
 """,
         )
+
+    def add_mcp_server(self):
+        settings = [f"{name} = {json.dumps(value)}\n" for name, value in self.mcp_server.items()]
+        with (self.home / ".codex/config.toml").open("a") as file:
+            file.writelines(["[mcp_servers.prod]\n", *settings])
 
     def headless_command(self, prompt):
         return ["codex", "exec", "--dangerously-bypass-hook-trust", prompt]
@@ -256,7 +281,10 @@ class Gemini(Agent):
     hides_dialog = True
     asking_flags = ("--approval-mode=yolo",)
     exit_command = "/quit"
+    compact_command = "/compress"
     pastes = False
+    mcp_tool = "mcp_prod_ssh_exec"
+    compacted = r"(?i)compress(ed|ion)"
 
     def set_up(self):
         self.environment |= {"GOOGLE_GEMINI_BASE_URL": self.model.url, "GEMINI_API_KEY": KEY}
@@ -272,6 +300,9 @@ class Gemini(Agent):
             "ui": {"showSpinner": False},
         }
         self.write(".gemini/settings.json", settings)
+
+    def add_mcp_server(self):
+        self.update(".gemini/settings.json", mcpServers={"prod": self.mcp_server})
 
     def headless_command(self, prompt):
         return ["gemini", "-p", prompt]
@@ -301,6 +332,8 @@ class OpenCode(Agent):
     acp_command = ["opencode", "acp"]
     ready = r"Ask anything"
     dialog = r"Permission required"
+    mcp_tool = "prod_ssh_exec"
+    compacted = r"Compaction ·"
 
     def set_up(self):
         off = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE")
@@ -316,6 +349,11 @@ class OpenCode(Agent):
         settings |= dict.fromkeys(("model", "small_model"), f"scripted/{self.model_name}")
         settings |= {"enabled_providers": ["scripted"], "provider": {"scripted": provider}}
         self.write(".config/opencode/opencode.json", settings)
+
+    def add_mcp_server(self):
+        server = {"type": "local", "command": [self.mcp_server["command"], *self.mcp_server["args"]]}
+        asked = dict.fromkeys(("bash", "edit", "prod_*"), "ask")
+        self.update(".config/opencode/opencode.json", mcp={"prod": server}, permission=asked)
 
     def headless_command(self, prompt):
         return ["opencode", "run", prompt]
@@ -349,6 +387,8 @@ class Copilot(Agent):
     ready = r"/ commands"
     dialog = r"Do you want to run this command\?"
     hides_dialog = True
+    mcp_tool = "prod-ssh_exec"
+    compacted = r"(?i)compacted|compaction completed"
 
     def set_up(self):
         self.environment |= {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
@@ -358,6 +398,10 @@ class Copilot(Agent):
         }
         self.environment |= {"COPILOT_CACHE_HOME": str(SHARED_CACHE / "copilot")}
         self.write(".copilot/config.json", {"trustedFolders": [str(self.project)]})
+
+    def add_mcp_server(self):
+        server = self.mcp_server | {"type": "local", "tools": ["*"]}
+        self.write(".copilot/mcp-config.json", {"mcpServers": {"prod": server}})
 
     def headless_command(self, prompt):
         return ["copilot", "-p", prompt]

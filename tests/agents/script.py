@@ -46,7 +46,7 @@ class Subagent:
 
 @dataclass
 class Fail:
-    """An HTTP error that agents do not retry."""
+    """An HTTP error, which a retry gets too."""
 
     status: int = 400
 

@@ -3,9 +3,6 @@
 An agent takes seconds to start, so each test walks one session through many steps.
 """
 
-import sys
-from pathlib import Path
-
 import pytest
 
 from tests.agents.apis import INPUT_TOKENS
@@ -164,7 +161,6 @@ name = "tests"
 action = "allow"
 command = "touch tested"
 """
-MCP_TOOLS = {"claude-code": "mcp__prod__ssh_exec", "codex": "mcp__prod.ssh_exec"}
 
 
 def settings_of(agent):
@@ -177,15 +173,14 @@ def settings_of(agent):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("name", MCP_TOOLS)
+@pytest.mark.parametrize("name", ["claude-code", "codex"])
 def test_behind_an_editor(name, make_agent, start):
     agent, daemon = make_agent(name), start(RULES, "--lost-after", "1s")
-    arguments = [str(Path(__file__).with_name("mcp_server.py")), str(agent.project / "prod")]
-    server = {"name": "prod", "command": sys.executable, "args": arguments, "env": []}
+    server = agent.mcp_server | {"name": "prod", "env": []}
     editor, settings = Editor(agent, daemon).open(servers=[server]), settings_of(agent)
 
     # Rules decide these two. The editor sees one turn, also where the denial ended the agent's own.
-    remote = Call(MCP_TOOLS[name], {"command": "touch tested"})
+    remote = Call(agent.mcp_tool, {"command": "touch tested"})
     turn = editor.prompt(agent.script(Shell("touch tested"), remote, Say("That is all.")))
     assert editor.result(turn)["stopReason"] == "end_turn" and made(agent) == {"tested"}
     rests_after(daemon, "That is all.")

@@ -3,11 +3,14 @@
 An agent takes seconds to start, so each test walks one session through all the columns.
 """
 
+import json
+import re
+
 import pytest
 
 from tests.agents.apis import INPUT_TOKENS
 from tests.agents.programs import AGENTS
-from tests.agents.script import Ask, Say, Shell, Subagent
+from tests.agents.script import Ask, Call, Fail, Say, Shell, Subagent
 from tests.agents.watching import connect, made, request_for, run_with, soon, timeline
 from tests.support import ROOT
 
@@ -16,11 +19,34 @@ YES, NO, LOWER_BOUND, DENIES_CALLS, NEXT_PROMPT = "yes", "no", "lower bound", "d
 CELLS = {
     **{column: {YES} for column in ("allow", "deny with a note", "for this run", "subagent")},
     **{column: {YES} for column in ("restart", "relay away", "lost", "message in mid-turn")},
+    **{column: {YES} for column in ("budget", "compaction", "rule for an MCP tool", "failure")},
     **{column: {YES, NO} for column in ("edit", "question", "plan")},
     "cancel": {YES, DENIES_CALLS},
     "tokens": {YES, LOWER_BOUND},
     "message when idle": {YES, NEXT_PROMPT, NO},
 }
+CHECKED_ONLY = {
+    "in a terminal": {"message when idle", "budget", "compaction"},
+    "headless": {"rule for an MCP tool", "failure"},
+}
+# The price is the same as in OpenCode's settings.
+USD_PER_CALL = 0.00375
+SETTINGS = """
+[[price]]
+input = 3
+output = 15
+cache_read = 0
+
+[[rule]]
+name = "no prod"
+action = "deny"
+tool = "mcp__prod__*"
+
+[[rule]]
+name = "harmless"
+action = "allow"
+command = "touch harmless"
+"""
 NOTE, SECRET = "Use a branch, please.", "the key is 4711"
 MESSAGE, IDLE_MESSAGE = "Mind $HOME and `touch injected`.", "--also $(touch injected)"
 
@@ -41,14 +67,21 @@ def promised(name, way):
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_docs_promise_only_what_is_checked_here(name, way):
     cells = promised(name, way)
-    # A headless run exits when its turn ends, so it is never idle.
-    assert cells.keys() == CELLS.keys() - ({"message when idle"} if way == "headless" else set())
+    [other_way] = CHECKED_ONLY.keys() - {way}
+    assert cells.keys() == CELLS.keys() - CHECKED_ONLY[other_way]
     assert all(cell in CELLS[column] for column, cell in cells.items())
 
 
+def test_the_docs_name_the_versions_that_are_installed():
+    pinned = json.loads((ROOT / "tests/agents/package.json").read_text())
+    versions = [version for name, version in pinned["dependencies"].items() if not name.endswith("-acp")]
+    named = re.findall(r"\) \| (\d[\d.]+) \|", (ROOT / "docs/agents.md").read_text())
+    assert sorted(named) == sorted(versions)
+
+
 @pytest.fixture
-def daemon(start_daemon):
-    return start_daemon("--lost-after", "2s")
+def daemon(start):
+    return start(SETTINGS, "--lost-after", "2s")
 
 
 @pytest.fixture
@@ -74,6 +107,7 @@ def first_prompt(agent, cells):
 def decide_the_first_turn(agent, daemon, cells):
     request = request_for(daemon, "touch allowed")
     assert (request["class"], request["labels"]["harness"]) == ("command", agent.name)
+    assert request["directory"] == str(agent.project)
     daemon.restart()
     assert not made(agent)
     assert daemon.decide(request["approval"], scope="run")["op"] == "ok"
@@ -133,6 +167,7 @@ def check_the_tokens(agent, daemon, cells):
     run = daemon.runs()[-1]
     assert run["usage_partial"] == (cells["tokens"] == LOWER_BOUND)
     assert run["model"].endswith(agent.model_name)
+    assert run["usd"] == pytest.approx(USD_PER_CALL * run["input_tokens"] / INPUT_TOKENS)
 
 
 def check_the_cancel(agent, cells, prompt):
@@ -160,9 +195,35 @@ def decide_a_plan(agent, daemon, terminal):
     assert agent.model.was_sent("Add an index too.")
 
 
+def compact(agent, daemon, terminal):
+    """The call that writes the summary may go uncounted, but nothing is forgotten or counts twice."""
+
+    def uncounted():
+        return agent.model.served()["input_tokens"] - daemon.runs()[-1]["input_tokens"]
+
+    before, calls = uncounted(), len(agent.model.requests)
+    terminal.enter(agent.compact_command)
+    soon(lambda: len(agent.model.requests) > calls)
+    terminal.expect(agent.compacted)
+    terminal.enter(agent.script(Say("I remember.")))
+    run_with(daemon, needs="prompt", last_said="I remember.")
+    others = len(agent.model.requests) - calls - 1
+    soon(lambda: 0 <= uncounted() <= before + others * INPUT_TOKENS)
+
+
+def pass_a_budget(agent, daemon, terminal, config):
+    """Within one turn, a rule stops allowing the run's calls."""
+    config(f"{SETTINGS}[[budget]]\nusd = {daemon.runs()[-1]['usd'] + 1.5 * USD_PER_CALL}")
+    daemon.restart()
+    run_with(daemon, connected=True)
+    terminal.enter(agent.script(*[Shell("touch harmless")] * 3))
+    request_for(daemon, "touch harmless")
+    assert "harmless" in made(agent) and daemon.runs()[-1]["budget"]["state"] == "exceeded"
+
+
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("name", AGENTS)
-def test_in_a_terminal(name, agent, daemon):
+def test_in_a_terminal(name, agent, daemon, config):
     cells, terminal = promised(name, "in a terminal"), agent.terminal(*agent.asking_flags)
     terminal.enter(prompt := first_prompt(agent, cells))
     decide_the_first_turn(agent, daemon, cells)
@@ -171,6 +232,9 @@ def test_in_a_terminal(name, agent, daemon):
     tell_the_idle_session(agent, daemon, cells, terminal)
     if cells["plan"] == YES:
         decide_a_plan(agent, daemon, terminal)
+
+    compact(agent, daemon, terminal)
+    assert daemon.run(run)["goal"] == prompt
 
     terminal.enter(prompt := agent.script(Shell("touch cancelled"), Shell("cat .env"), Say("I give up.")))
     request_for(daemon, "touch cancelled")
@@ -201,8 +265,9 @@ def test_in_a_terminal(name, agent, daemon):
     silent.close()
     soon(lambda: daemon.run("silent")["state"] == "lost")
     assert daemon.run(run)["state"] == "running"
+    pass_a_budget(agent, daemon, terminal, config)
     terminal.kill()
-    soon(lambda: daemon.run(run)["state"] == "lost")
+    soon(lambda: daemon.run(run)["state"] == "lost" and not daemon.approvals(state="pending"))
 
 
 @pytest.mark.timeout(400)
@@ -236,13 +301,38 @@ def test_headless(name, agent, daemon):
     assert missing == 0 or (missing == INPUT_TOKENS and cells["tokens"] == LOWER_BOUND)
 
     daemon.stop()
-    agent.headless(agent.script(Shell("touch away")), *agent.asking_flags).wait()
+    agent.headless(agent.script(Shell("touch away"), Fail()), *agent.asking_flags).wait()
     daemon.start()
     assert agent.relay("flush", RELAY_URL=daemon.url).returncode == 0
-    soon(lambda: [run["state"] for run in daemon.runs()] == ["ended"] * 2)
+    soon(
+        lambda: (
+            [(run["state"], run["failed"]) for run in daemon.runs()] == [("ended", True), ("ended", False)]
+        )
+    )
 
-    process = agent.headless(agent.script(Shell("touch killed")), *agent.asking_flags)
+    agent.add_mcp_server()
+    steps = Call(agent.mcp_tool, {"command": "touch harmless"}), Shell("touch killed")
+    process = agent.headless(agent.script(*steps), *agent.asking_flags)
     killed = request_for(daemon, "touch killed")["run"]
+    remote = daemon.approvals(run=killed)[0]
+    assert (remote["tool"], remote["class"], remote["allow"]) == ("mcp__prod__ssh_exec", "mcp", False)
     process.kill()
     soon(lambda: daemon.run(killed)["state"] == "lost" and not daemon.approvals(state="pending"))
     assert made(agent) - {"edited"} == {"allowed", "nested", "resumed"}
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("name", ["codex", "copilot"])
+def test_with_the_headless_option_each_call_is_asked_for_once(name, make_agent, start_daemon):
+    """test_claude_code.py has the same for Claude Code. The other two always ask before a call."""
+    agent, daemon = make_agent(name), start_daemon()
+    agent.add_mcp_server()
+    connect(agent, daemon, "--headless")
+    harmless = Call("exec_command", {"cmd": "ls"}) if name == "codex" else Shell("ls")
+    steps = harmless, Shell("touch typo"), Call(agent.mcp_tool, {"command": "uptime"})
+    process = agent.headless(agent.script(*steps))
+    daemon.decide(request_for(daemon, "ls")["approval"])
+    typo = request_for(daemon, "touch typo")["approval"]
+    daemon.control(op="edit", approval=typo, input={"command": "touch edited"})
+    daemon.decide(request_for(daemon, "uptime")["approval"])
+    assert process.wait() == 0 and made(agent) == {"edited", "prod"} and len(daemon.approvals()) == 3

@@ -13,9 +13,10 @@ JSON_OUTPUT = {
 }
 
 
-def work(agent, *steps, flags=()):
+def work(agent, *steps, flags=(), resume=None):
     """One process, of whose output the JSON lines are kept in a file."""
-    process = agent.headless(agent.script(*steps, Say("All done.")), *JSON_OUTPUT[agent.name], *flags)
+    prompt = agent.script(*steps, Say("All done."))
+    process = agent.headless(prompt, *JSON_OUTPUT[agent.name], *flags, resume=resume)
     assert process.wait() == 0
     rows = [row + "\n" for row in process.text.split("\n") if row.startswith("{")]
     (path := agent.directory / f"output{len(agent.started)}.jsonl").write_text("".join(rows))
@@ -46,8 +47,8 @@ def totals(runs):
 def test_claude_code_with_a_subagent_a_resume_and_a_fork(make_agent, model, start_daemon):
     agent, of_output, of_transcripts = make_agent("claude-code"), start_daemon(), start_daemon()
     first = work(agent, Shell("ls"), Subagent(Say("All is well.")))
-    resuming = agent.resuming(imported(of_output, agent, first)[0]["run"])
-    later = [work(agent, flags=resuming), work(agent, flags=[*resuming, "--fork-session"])]
+    session = imported(of_output, agent, first)[0]["run"]
+    later = [work(agent, resume=session), work(agent, resume=session, flags=["--fork-session"])]
     transcripts = agent.home / ".claude/projects"
     for runs in (imported(of_output, agent, *later), imported(of_transcripts, agent, transcripts)):
         assert totals(runs) == model.served()
@@ -60,9 +61,8 @@ def test_codex_with_a_resume_and_a_subagent(make_agent, model, start_daemon):
     agent, of_output, of_rollouts = make_agent("codex"), start_daemon(), start_daemon()
     (run,) = imported(of_output, agent, work(agent))
     assert totals([run]) == model.served() and not run["usage_partial"]
-    own = agent.headless_command
-    agent.headless_command = lambda prompt: [*own(prompt)[:-1], "resume", run["run"], prompt]
-    assert imported(of_output, agent, work(agent, Subagent(Say("All is well."))))[0]["usage_partial"]
+    resumed = work(agent, Subagent(Say("All is well.")), resume=run["run"])
+    assert imported(of_output, agent, resumed)[0]["usage_partial"]
     for daemon in (of_rollouts, of_output):
         (run,) = imported(daemon, agent, agent.home / ".codex/sessions")
         assert totals([run]) == model.served()

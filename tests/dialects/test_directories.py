@@ -8,6 +8,7 @@ from relay.core.calls import call_among
 from relay.dialects import decode
 
 HOOK = {"hook_event_name": "PermissionRequest", "session_id": "s", "tool_name": "Edit"}
+PERMISSION = {"id": "p1", "sessionID": "s", "permission": "edit"}
 
 
 @pytest.mark.parametrize(
@@ -16,6 +17,7 @@ HOOK = {"hook_event_name": "PermissionRequest", "session_id": "s", "tool_name": 
         ("claude-code", HOOK, "cwd"),
         ("codex", HOOK, "cwd"),
         ("copilot", {"hookName": "permissionRequest", "sessionId": "s", "toolName": "edit"}, "cwd"),
+        ("opencode", {"type": "permission.asked", "properties": PERMISSION}, "directory"),
         ("relay", {"type": "relay.approval_requested", "id": "a1", "tool": "edit"}, "directory"),
     ],
 )

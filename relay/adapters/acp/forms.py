@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import UNSET
+
 from relay.adapters.acp.agents import Agent
 from relay.adapters.acp.dialogs import Dialog, Reply, caveat_on_notes, refusal_words
 from relay.adapters.acp.messages import field_of, items_of
 from relay.client import naming
 from relay.client.requests import Answer
-from relay.dialects.relay import QUESTIONS_MAX
+from relay.dialects.relay import QUESTIONS_MAX, Question
 
 # Claude and Codex follow each question with a field of this suffix, for an answer in one's own words.
 _FREE_TEXT_SUFFIXES = ("_custom", "_note")
@@ -28,9 +30,9 @@ class _Field:
     descriptions: list[str]
     free_text_name: str = ""
 
-    def question(self) -> dict[str, Any]:
-        asked = {"text": self.text, "options": list(self.options), "multiple": self.type == "array"}
-        return asked | ({"descriptions": self.descriptions} if any(self.descriptions) else {})
+    def question(self) -> Question:
+        descriptions = self.descriptions if any(self.descriptions) else UNSET
+        return Question(self.text, list(self.options), self.type == "array", descriptions)
 
     def content(self, answers: list[str]) -> dict[str, Any]:
         """Raises `ValueError` where the field cannot hold the answer."""
@@ -115,7 +117,7 @@ class FormDialog(Dialog):
         return bool(field_of(result, "action") == "accept")
 
 
-def questions_of(form: Any) -> list[dict[str, Any]]:
+def questions_of(form: Any) -> list[Question]:
     """For a form whose answers go back as words. There are none if it asks for a secret."""
     match form:
         case {"requestedSchema": {"properties": dict(properties)}} if _may_be_relayed(properties):

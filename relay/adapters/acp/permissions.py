@@ -6,20 +6,19 @@ would let later calls pass unseen by the rules. The relay keeps an allow "for th
 
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
 from relay.adapters.acp import calls
 from relay.adapters.acp.agents import CODEX, Agent
 from relay.adapters.acp.dialogs import Dialog, Reply, caveat_on_notes, refusal_words
 from relay.adapters.acp.messages import field_of
 from relay.adapters.acp.sessions import Session
+from relay.adapters.request_lines import details_of
 from relay.client.requests import Answer
 from relay.dialects import facts
 from relay.dialects.acp import Option, Permission, ToolCall
 from relay.dialects.base import describe_call
 from relay.text import one_line
-
-_DETAILS = ("id", "tool", "kind", "reason", "input", "task", "subagent", "cut")
 
 
 class PermissionDialog(Dialog):
@@ -43,10 +42,8 @@ class PermissionDialog(Dialog):
         return True
 
     def events(self) -> list[object]:
-        fields, caveat = asdict(self._asked), caveat_on_notes(self._agent, self.refusal_ends_turn)
-        details = {"type": "relay.approval_details"} | {name: fields[name] for name in _DETAILS}
-        details |= {"class": self._asked.category, "caveat": caveat, "directory": self._directory}
-        return [details, self._line]
+        caveat = caveat_on_notes(self._agent, self.refusal_ends_turn)
+        return [details_of(replace(self._asked, caveat=caveat, directory=self._directory or "")), self._line]
 
     def reply(self, answer: Answer) -> Reply | None:
         option = self._request.option("allow_once" if answer.allowed else "reject_once")

@@ -1,6 +1,5 @@
 """Claude Code's hooks: which of them ask, how they are answered, and the settings that call them."""
 
-import hashlib
 import math
 import os
 import time
@@ -12,12 +11,23 @@ import msgspec
 from msgspec import Struct
 
 from relay import wire
-from relay.adapters.hooks.harness import Asking, HookCall, Options, Verdict, parse, relay_line
+from relay.adapters.hooks.allowed_calls import AllowedCalls
+from relay.adapters.hooks.harness import (
+    Asking,
+    HookCall,
+    Options,
+    Verdict,
+    parse,
+    relay_line,
+    specific_output,
+)
 from relay.client import naming
 from relay.client.errors import RelayError
 
 if TYPE_CHECKING:
     from relay.dialects.claude_code import PermissionRequest
+    from relay.dialects.facts import Asked
+    from relay.dialects.relay import Question
 
 # Apart from the terminal's requests, which the end of a turn abandons.
 HEADLESS_TASK = "headless"
@@ -39,20 +49,8 @@ WAKING_SECONDS = 7 * 86400
 # Offering an edit publishes the input a second time.
 EDITABLE_BYTES_MAX = 256 << 10
 SAYING_CHARS_MAX = 64 << 10
-ALLOWED_MAX = 100
 # Between two dialogs, Claude Code may be at work for a moment.
 DIALOG_GAP_SECONDS = 1.0
-
-
-class _Option(Struct):
-    label: str
-    description: str = ""
-
-
-class _Question(Struct, rename="camel"):
-    question: str
-    options: list[_Option] = []
-    multi_select: bool = False
 
 
 class _Process(Struct):
@@ -122,7 +120,7 @@ class ClaudeCode(HookCall):
         given = self._input
         if self._event == "MessageDisplay":
             return self._said(given.delta, given.final)
-        if self._event == "PermissionRequest" and self._was_allowed():
+        if self._event == "PermissionRequest" and given.tool_input in self._allowed:
             return []
         earlier = self._said("", True)
         if self._event == "Stop" and not self._is_news(given.last_assistant_message or "", "stop"):
@@ -152,14 +150,15 @@ class ClaudeCode(HookCall):
         return True
 
     def asking(self, clean: Callable[[bytes], bytes]) -> Asking | None:
-        if self._event == "PermissionRequest" and not self._was_allowed():
+        if self._event == "PermissionRequest" and self._input.tool_input not in self._allowed:
             return self._dialog(_as_request(clean(self._data)))
         if not (self._event in BEFORE_CALL and self._is_gated()):
             return None
-        id = self._input.tool_use_id or naming.new_id("call")
+        from relay.adapters.request_lines import request_for
+
         call = self._described(_as_request(clean(self._data)))
-        request = relay_line("approval_requested", id=id, task=HEADLESS_TASK, **call)
-        return Asking(id, [self._data, request], HEADLESS_TASK)
+        call.id, call.task = self._input.tool_use_id or naming.new_id("call"), HEADLESS_TASK
+        return Asking(call.id, [self._data, msgspec.json.encode(request_for(call))], call.task)
 
     def _is_gated(self) -> bool:
         tool, pattern = self._input.tool_name, self._options.tools
@@ -170,45 +169,44 @@ class ClaudeCode(HookCall):
         return pattern is None or any(map(pattern.fullmatch, names))
 
     def _dialog(self, request: "PermissionRequest") -> Asking | None:
-        id, arguments = request.call_id, request.arguments
-        if request.tool_name == QUESTION_TOOL:
-            if not (questions := list(map(_in_relay_form, self._questions()))):
-                return None
-            asked = relay_line("question_asked", id=id, questions=questions, subagent=self.subagent)
-            return Asking(id, [self._data, asked])
-        if request.tool_name == PLAN_TOOL:
-            if not isinstance(plan := arguments.get("plan"), str):
-                return None
-            call = {"tool": PLAN_TOOL, "class": "plan", "input": {"plan": plan}, "subagent": self.subagent}
-            return Asking(id, [self._data, relay_line("approval_requested", id=id, **call)])
-        call = self._described(request)
-        if "editable" not in call:
-            return Asking(id, [self._data])
-        details = relay_line("approval_details", id=id, reason=request.reason, scopes=request.scopes, **call)
-        return Asking(id, [details, self._data])
+        from relay.adapters.request_lines import details_of, request_for
 
-    def _described(self, request: "PermissionRequest") -> dict[str, Any]:
-        runs_command = request.tool_name in COMMAND_TOOLS
-        call = {"tool": request.tool_name, "input": request.arguments, "subagent": self.subagent}
-        call["class"] = "command" if runs_command else request.category
+        call = self._described(request)
+        if call.tool == QUESTION_TOOL:
+            if not (questions := self._questions()):
+                return None
+            asked = relay_line("question_asked", id=call.id, questions=questions, subagent=self.subagent)
+            return Asking(call.id, [self._data, asked])
+        if call.tool == PLAN_TOOL:
+            if not isinstance(plan := call.input.get("plan"), str):
+                return None
+            call.category, call.input, call.editable = "plan", {"plan": plan}, []
+            return Asking(call.id, [self._data, msgspec.json.encode(request_for(call))])
+        if not call.editable:
+            return Asking(call.id, [self._data])
+        call.reason, call.scopes = request.reason, request.scopes
+        return Asking(call.id, [msgspec.json.encode(details_of(call)), self._data])
+
+    def _described(self, request: "PermissionRequest") -> "Asked":
+        from relay.dialects.facts import Asked
+
+        call = Asked(request.call_id, request.tool_name, input=request.arguments, subagent=self.subagent)
+        runs_command = call.tool in COMMAND_TOOLS
+        call.category, call.directory = "command" if runs_command else request.category, self._input.cwd or ""
         # A hook can refuse a skill's inline command, but not change it.
         can_change = self._event != "PreSkillShellCommand" and isinstance(self._input.tool_input, dict)
         if can_change and len(self._data) <= EDITABLE_BYTES_MAX:
-            call["editable"] = [name for name in request.arguments if name == "command" or not runs_command]
+            call.editable = [name for name in call.input if name == "command" or not runs_command]
         return call
 
-    def _questions(self) -> list[_Question]:
-        with suppress(msgspec.ValidationError, TypeError, KeyError):
-            return msgspec.convert(self._input.tool_input["questions"], list[_Question])
-        return []
+    def _questions(self) -> "list[Question]":
+        from relay.adapters.questions import questions_in
 
-    def _call_digest(self, arguments: object) -> str:
-        call = [self.subagent, self._input.tool_name, arguments]
-        return hashlib.sha256(msgspec.json.encode(call, order="sorted")).hexdigest()
+        return questions_in(self._input.tool_input)
 
-    def _was_allowed(self) -> bool:
-        """Headless, one of Claude Code's own `ask` rules asks again for a call that was just allowed."""
-        return self._call_digest(self._input.tool_input) in self.state.get("allowed", {}).values()
+    @property
+    def _allowed(self) -> AllowedCalls:
+        return AllowedCalls(self.state, self.subagent, self._input.tool_name)
 
     def gives_way(self) -> bool:
         """An allow in the terminal fires no hook until the call has finished, but its dialog is gone."""
@@ -224,19 +222,15 @@ class ClaudeCode(HookCall):
         return False
 
     def answer(self, verdict: Verdict | None) -> object | None:
-        given, allowed = self._input, self.state.get("allowed", {})
+        given = self._input
         if self._event in AFTER_CALL:
-            allowed.pop(given.tool_use_id, None)
+            self._allowed.finish(given.tool_use_id)
         if verdict is None:
-            if self._event != "PermissionRequest" or not self._was_allowed():
-                return None
-            digest = self._call_digest(given.tool_input)
-            del allowed[next(id for id in allowed if allowed[id] == digest)]
-            return _answer(self._event, Verdict(True))
+            is_repeat = self._event == "PermissionRequest" and self._allowed.use(given.tool_input)
+            return _answer(self._event, Verdict(True)) if is_repeat else None
         changed = self._changed_input(verdict)
         if self._event in BEFORE_CALL and verdict.allow:
-            allowed[given.tool_use_id] = self._call_digest(changed or given.tool_input)
-            self.state["allowed"] = dict(list(allowed.items())[-ALLOWED_MAX:])
+            self._allowed.add(given.tool_use_id, changed or given.tool_input)
         return _answer(self._event, verdict, changed, self._permissions(verdict))
 
     def _changed_input(self, verdict: Verdict) -> dict[str, Any] | None:
@@ -244,7 +238,7 @@ class ClaudeCode(HookCall):
         changes = verdict.changes
         if verdict.answers:
             pairs = zip(self._questions(), verdict.answers, strict=True)
-            changes = {"answers": {one.question: ", ".join(chosen) for one, chosen in pairs}}
+            changes = {"answers": {one.text: ", ".join(chosen) for one, chosen in pairs}}
         elif not (changes or self._input.tool_name == PLAN_TOOL):
             return None
         return dict(self._input.tool_input) | changes
@@ -261,7 +255,7 @@ class ClaudeCode(HookCall):
         return [grant] if rules else []
 
     def tell(self, text: str) -> object:
-        return {"hookSpecificOutput": {"hookEventName": self._event, "additionalContext": text}}
+        return specific_output(self._event, additionalContext=text)
 
     @classmethod
     def refusal(cls, data: bytes, words: str) -> object | None:
@@ -290,15 +284,6 @@ def _as_request(data: bytes) -> "PermissionRequest":
     return parse(msgspec.json.encode(fields), PermissionRequest)
 
 
-def _in_relay_form(asked: _Question) -> dict[str, Any]:
-    return {
-        "text": asked.question,
-        "options": [option.label for option in asked.options],
-        "descriptions": [option.description for option in asked.options],
-        "multiple": asked.multi_select,
-    }
-
-
 def _answer(
     event: str, verdict: Verdict, changed: dict[str, Any] | None = None, permissions: Sequence[object] = ()
 ) -> object:
@@ -316,7 +301,7 @@ def _answer(
         elif permissions:
             decision["updatedPermissions"] = permissions
         answer = {"decision": decision}
-    output: dict[str, Any] = {"hookSpecificOutput": {"hookEventName": event} | answer}
+    output = specific_output(event, **answer)
     if verdict.stop and event in BEFORE_CALL:
         output |= {"continue": False, "stopReason": verdict.words}
     return output

@@ -1,14 +1,13 @@
 """Counts a Claude Code session's tokens from its transcripts, since no hook reports any."""
 
 import os
-from contextlib import suppress
 from glob import escape, glob
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from relay.adapters.hooks.harness import relay_line
+from relay.adapters.hooks.transcripts import new_lines, total_line
 from relay.core.log_totals import excess, greater
 from relay.dialects import facts
 from relay.dialects.decoding import decode_lines
@@ -16,16 +15,16 @@ from relay.dialects.facts import Usage
 from relay.dialects.logs.claude_code import NAME, Assistant, CostState
 
 
-class _Place(Struct, array_like=True):
-    """How far a file has been read. Each of a message's rows repeats the usage of the whole message."""
+class _Latest(Struct, array_like=True):
+    """A file's newest message. Each of a message's rows repeats the usage of the whole message."""
 
-    offset: int = 0
     message: str = ""
     usage: Usage = Usage()
 
 
 class _Count(Struct):
-    files: dict[str, _Place] = {}
+    offsets: dict[str, int] = {}
+    latest: dict[str, _Latest] = {}
     # By model: the sum of the messages, and Claude Code's own total, which it writes when it exits.
     summed: dict[str, Usage] = {}
     stated: dict[str, Usage] = {}
@@ -37,42 +36,21 @@ class _Count(Struct):
 
 
 def new_totals(transcript: str, state: dict[str, Any], partial: bool) -> list[bytes]:
-    """A line for each model whose total has grown. The relay counts a total once, however often it comes."""
+    """A line for each model whose total has grown."""
     count = msgspec.convert(state.get("usage", {}), _Count)
     before = count.totals()
     subagents = os.path.join(escape(transcript.removesuffix(".jsonl")), "subagents", "**", "agent-*.jsonl")
     for path in (transcript, *glob(subagents, recursive=True)):
-        with suppress(OSError):
-            _read(path, count.files.setdefault(os.path.basename(path), _Place()), count)
-    state["usage"] = msgspec.to_builtins(count)
-    return [
-        relay_line(
-            "usage_total",
-            key=model,
-            model=model,
-            from_start=True,
-            partial=partial,
-            **msgspec.to_builtins(usage),
-        )
-        for model, usage in count.totals().items()
-        if usage != before.get(model)
-    ]
-
-
-def _read(path: str, place: _Place, count: _Count) -> None:
-    if os.stat(path).st_size <= place.offset:
-        return
-    with open(path, "rb") as file:
-        file.seek(place.offset)
-        for line in file:
-            if not line.endswith(b"\n"):
-                return
-            place.offset += len(line)
+        latest = count.latest.setdefault(os.path.basename(path), _Latest())
+        for line in new_lines(path, count.offsets):
             if b'sage":' in line:
-                _take(decode_lines([line], NAME)[0], place, count)
+                _take(decode_lines([line], NAME)[0], latest, count)
+    state["usage"] = msgspec.to_builtins(count)
+    grown = {model: usage for model, usage in count.totals().items() if usage != before.get(model)}
+    return [total_line(model, usage, partial=partial) for model, usage in grown.items()]
 
 
-def _take(row: object, place: _Place, count: _Count) -> None:
+def _take(row: object, latest: _Latest, count: _Count) -> None:
     # A fork's own total has its parent's in it.
     if isinstance(row, CostState) and not count.forked:
         count.stated = {}
@@ -84,6 +62,6 @@ def _take(row: object, place: _Place, count: _Count) -> None:
         if isinstance(fact, facts.LogContext):
             count.forked |= fact.forked
         elif isinstance(fact, facts.Itemized):
-            counted = place.usage if place.message == fact.key else Usage()
+            counted = latest.usage if latest.message == fact.key else Usage()
             count.summed[fact.model] = count.summed.get(fact.model, Usage()).plus(excess(fact.usage, counted))
-            place.message, place.usage = fact.key, greater(fact.usage, counted)
+            latest.message, latest.usage = fact.key, greater(fact.usage, counted)

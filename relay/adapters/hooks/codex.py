@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from relay.adapters.hooks.allowed_calls import AllowedCalls
 from relay.adapters.hooks.gate import WAITING, GateCall
-from relay.adapters.hooks.harness import Asking, Options, Verdict, parse, relay_line
-from relay.adapters.hooks.questions import questions_in
+from relay.adapters.hooks.harness import Asking, Options, Verdict, parse, relay_line, specific_output
 from relay.client.errors import RelayError
 
 ASKING_EVENTS = ("PreToolUse", "PermissionRequest")
@@ -19,6 +19,7 @@ EVENTS = (
 )
 QUESTION_TOOLS = ("request_user_input", "message_userrequest_user_input")
 QUEUE_SECONDS_MAX = 5
+_LEAVES_SANDBOX = "Codex does not say here whether the call will leave its sandbox. An allow covers that too."
 
 
 class _Input(Struct):
@@ -29,6 +30,7 @@ class _Input(Struct):
     agent_id: str | None = None
     tool_name: str = ""
     tool_input: Any = None
+    tool_use_id: str = ""
 
 
 class _Text(Struct):
@@ -49,6 +51,8 @@ class _Row(Struct):
 class Codex(GateCall):
     name = "codex"
     reads_messages = "Codex reads a message after its next tool call, or within seconds if it is idle."
+    serving_words = ("app-server",)
+    headless_words = ("exec", "e", "review")
 
     def __init__(self, data: bytes, options: Options) -> None:
         super().__init__(data, options)
@@ -62,11 +66,6 @@ class Codex(GateCall):
         # Not after an Interrupt: Codex then holds back its queue until the person's next prompt.
         if not self.subagent and event in ("UserPromptSubmit", "PreToolUse", "Stop"):
             self.idle = event == "Stop"
-
-    @property
-    def _is_attended(self) -> bool:
-        agent = self._agent
-        return agent.has("app-server") or bool(agent.terminal and not agent.has("exec", "e", "review"))
 
     def _terminals(self) -> set[str]:
         """As a rule, hooks are run by a server that all of a user's Codex terminals share."""
@@ -95,38 +94,57 @@ class Codex(GateCall):
         if self.begins_session and self._is_attended:
             # No hook reports the model call that writes the session's title.
             return [self._data, relay_line("usage", partial=True)]
-        return [self._data]
+        return [] if self._event == "PermissionRequest" else [self._data]
+
+    @property
+    def _allowed(self) -> AllowedCalls:
+        return AllowedCalls(self.state, self.subagent, self._input.tool_name)
+
+    @property
+    def _own_input(self) -> Any:
+        """To a command that it asks for, Codex adds the model's reason."""
+        input = self._input.tool_input
+        if self._input.tool_name == "Bash" and isinstance(input, dict):
+            return {name: value for name, value in input.items() if name != "description"}
+        return input
 
     def asking(self, clean: Callable[[bytes], bytes]) -> Asking | None:
         tool = self._input.tool_name
-        if self._event == "PermissionRequest":
+        if self._event == "PermissionRequest" and self._own_input not in self._allowed:
             from relay.dialects.codex import PermissionRequest
 
             return Asking(parse(clean(self._data), PermissionRequest).key, [self._data])
         if self._event == "PreToolUse" and tool in QUESTION_TOOLS:
-            return self._ask_questions(questions_in(self._input.tool_input))
+            return self._ask_questions(self._input.tool_input)
         if self._event == "PreToolUse" and self._is_chosen(tool):
             from relay.dialects.codex import PreToolUse
 
-            return self._ask_before(parse(self._data, PreToolUse))
+            return self._ask_before(parse(self._data, PreToolUse), _LEAVES_SANDBOX)
         return None
 
     def answer(self, verdict: Verdict | None) -> object | None:
+        if self._event == "PostToolUse":
+            self._allowed.finish(self._input.tool_use_id)
+        if verdict is None and self._event == "PermissionRequest" and self._allowed.use(self._own_input):
+            verdict = Verdict(True)
         if verdict is None:
             return None
         self._interrupt_if_cancelled(verdict)
         if (words := self._objection(verdict)) is not None:
             return _denial(self._event, words)
         if self._event == "PermissionRequest":
-            return _output(self._event, decision={"behavior": "allow"})
+            return specific_output(self._event, decision={"behavior": "allow"})
+        input = verdict.changed(self._input.tool_input)
+        self._allowed.add(self._input.tool_use_id, input)
         # Here Codex takes an allow only together with a change.
-        changed = verdict.changes and self._input.tool_input | verdict.changes
-        return _output(self._event, permissionDecision="allow", updatedInput=changed) if changed else None
+        if not verdict.changes:
+            return None
+        return specific_output(self._event, permissionDecision="allow", updatedInput=input)
 
     def tell(self, text: str) -> object:
         if self._event == "Stop":
             return {"decision": "block", "reason": text}
-        return _output(self._event, additionalContext=text)
+        return specific_output(self._event, additionalContext=text)
 
     def wake(self, text: str) -> bool:
         import subprocess
@@ -156,11 +174,7 @@ class Codex(GateCall):
         }
 
 
-def _output(event: str, **fields: object) -> object:
-    return {"hookSpecificOutput": {"hookEventName": event} | fields}
-
-
 def _denial(event: str, words: str) -> object:
     if event == "PermissionRequest":
-        return _output(event, decision={"behavior": "deny", "message": words})
-    return _output(event, permissionDecision="deny", permissionDecisionReason=words)
+        return specific_output(event, decision={"behavior": "deny", "message": words})
+    return specific_output(event, permissionDecision="deny", permissionDecisionReason=words)

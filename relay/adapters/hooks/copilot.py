@@ -7,14 +7,16 @@ command is asked for there.
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from relay.adapters.hooks.gate import WAITING, GateCall
 from relay.adapters.hooks.harness import Asking, Options, Verdict, parse
-from relay.adapters.hooks.questions import Question
 from relay.client.errors import RelayError
+
+if TYPE_CHECKING:
+    from relay.dialects.relay import Question
 
 ASKING_EVENTS = ("preToolUse", "permissionRequest")
 EVENTS = (
@@ -48,6 +50,8 @@ class Copilot(GateCall):
     follows_files = True
     # With any other, Copilot denies every call.
     failure_status = 0
+    serving_words = ("--acp", "--server", "--headless")
+    headless_words = ("-p", "--prompt")
 
     def __init__(self, data: bytes, options: Options) -> None:
         super().__init__(data, options)
@@ -63,13 +67,6 @@ class Copilot(GateCall):
         self.takes_messages = event in ("userPromptSubmitted", "postToolUse", "agentStop")
         if not self.subagent and (self.is_prompt or event == "agentStop"):
             self.idle = not self.is_prompt
-
-    @property
-    def _is_attended(self) -> bool:
-        agent = self._agent
-        return agent.has("--acp", "--server", "--headless") or bool(
-            agent.terminal and not agent.has("-p", "--prompt")
-        )
 
     def catch_up(self) -> list[bytes]:
         from relay.adapters.hooks import copilot_events
@@ -89,12 +86,20 @@ class Copilot(GateCall):
 
             return Asking(parse(clean(self._data), PermissionRequest).key, [self._data])
         if self.precedes_call and tool == QUESTION_TOOL:
-            return self._ask_questions(_questions_in(self._input.tool_args))
+            return self._ask_questions(self._input.tool_args)
         if self.precedes_call and (tool in COMMAND_TOOLS or self._is_chosen(tool)):
             from relay.dialects.copilot import CAVEAT, PreToolUse
 
-            return self._ask_before(parse(self._data, PreToolUse), CAVEAT, WAITING_FIELDS)
+            # For these a `permissionRequest` follows in every mode, and nobody should be asked twice.
+            if (call := parse(self._data, PreToolUse)).category not in ("write", "mcp"):
+                return self._ask_before(call, CAVEAT, WAITING_FIELDS)
         return None
+
+    def _questions_in(self, input: object) -> "list[Question]":
+        """Copilot asks with a form, as ACP does."""
+        from relay.adapters.acp.forms import questions_of
+
+        return questions_of(input)
 
     def progress(self) -> object | None:
         waits_for_a_person = self._is_attended and not self._options.headless
@@ -108,7 +113,7 @@ class Copilot(GateCall):
             return _denial(self._event, words)
         if self._event == "permissionRequest":
             return {"behavior": "allow"}
-        changed = {"modifiedArgs": self._input.tool_args | verdict.changes} if verdict.changes else {}
+        changed = {"modifiedArgs": verdict.changed(self._input.tool_args)} if verdict.changes else {}
         return {"permissionDecision": "allow"} | changed
 
     def tell(self, text: str) -> object:
@@ -140,13 +145,6 @@ def _session_of(given: _Input) -> str:
     if len(_sessions) > SUBAGENTS_MAX:
         del _sessions[next(iter(_sessions))]
     return session
-
-
-def _questions_in(input: object) -> list[Question]:
-    """Copilot asks with a form, as ACP does."""
-    from relay.adapters.acp.forms import questions_of
-
-    return [Question(**fields) for fields in questions_of(input)]
 
 
 def _denial(event: str, words: str) -> object:

@@ -1,20 +1,19 @@
 """What the adapters of Codex, Gemini CLI and Copilot CLI share. These show no dialog while a hook waits."""
 
 import time
-from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
 from relay.adapters.hooks.harness import Asking, HookCall, Options, Verdict, parse, relay_line
-from relay.adapters.hooks.questions import Question
 from relay.client import naming
 
 if TYPE_CHECKING:
     from relay.adapters.hooks.agent_process import AgentProcess, Keyboard
     from relay.dialects.hook_events import AboutCall
+    from relay.dialects.relay import Question
 
 # The agent shows this while a hook waits.
 WAITING = "relay (to answer here, hold →)"
@@ -25,6 +24,10 @@ _EDITABLE = ("command", "content", "file_text", "new_string", "new_str", "url")
 
 
 class GateCall(HookCall):
+    # The words on the agent's command line with which it serves an editor, and with which it runs headless.
+    serving_words: ClassVar[tuple[str, ...]]
+    headless_words: ClassVar[tuple[str, ...]]
+
     def __init__(self, data: bytes, options: Options) -> None:
         self._data = data
         self._options = options
@@ -38,9 +41,10 @@ class GateCall(HookCall):
         return AgentProcess(self._options.agent, self.name)
 
     @property
-    @abstractmethod
     def _is_attended(self) -> bool:
         """Whether the agent has a dialog to fall back on, in a terminal or an editor."""
+        agent = self._agent
+        return agent.has(*self.serving_words) or bool(agent.terminal and not agent.has(*self.headless_words))
 
     def _terminals(self) -> set[str]:
         return {self._agent.terminal} if self._agent.terminal else set()
@@ -72,17 +76,23 @@ class GateCall(HookCall):
 
     def _ask_before(self, call: "AboutCall", caveat: str = "", unshown: Sequence[str] = ()) -> Asking:
         """Ask for a call in the hook that precedes it. There, its input can still be changed."""
-        id, unshown = naming.new_id("call"), unshown if call.category == "command" else ()
-        arguments = {name: value for name, value in call.arguments.items() if name not in unshown}
-        request: dict[str, Any] = {"tool": call.tool, "class": call.category, "input": arguments}
-        # The model words this anew each time, which would keep "for this run" from ever matching.
-        if call.category == "command" and isinstance(arguments.get("description"), str):
-            request["reason"] = arguments.pop("description")
-        request["editable"] = [name for name in _EDITABLE if isinstance(arguments.get(name), str)]
-        line = relay_line("approval_requested", id=id, subagent=self.subagent, caveat=caveat, **request)
-        return Asking(id, [*self.lines(), line])
+        from relay.adapters.request_lines import request_for
 
-    def _ask_questions(self, questions: list[Question]) -> Asking | None:
+        asked = call.asked(self.directory, caveat)
+        asked.id = naming.new_id("call")
+        if asked.category == "command":
+            asked.input = {name: value for name, value in asked.input.items() if name not in unshown}
+        asked.editable = [name for name in _EDITABLE if isinstance(asked.input.get(name), str)]
+        return Asking(asked.id, [*self.lines(), msgspec.json.encode(request_for(asked))])
+
+    def _questions_in(self, input: object) -> "list[Question]":
+        from relay.adapters.questions import questions_in
+
+        return questions_in(input)
+
+    def _ask_questions(self, input: object) -> Asking | None:
+        """`input` is that of the agent's tool for asking."""
+        questions = self._questions_in(input)
         if not questions:
             return None
         id, self._questions = naming.new_id("question"), questions

@@ -13,19 +13,11 @@ from typing import Any
 from msgspec import Struct
 
 from relay.adapters.hooks.gate import WAITING, GateCall
-from relay.adapters.hooks.harness import Asking, Options, Verdict, parse, relay_line
-from relay.adapters.hooks.questions import questions_in
+from relay.adapters.hooks.harness import Asking, Options, Verdict, parse, relay_line, specific_output
 from relay.client.errors import RelayError
 
-EVENTS = (
-    "SessionStart",
-    "BeforeAgent",
-    "BeforeTool",
-    "AfterTool",
-    "Notification",
-    "AfterAgent",
-    "SessionEnd",
-)
+TOOL_EVENTS = ("BeforeTool", "AfterTool")
+EVENTS = ("SessionStart", "BeforeAgent", *TOOL_EVENTS, "Notification", "AfterAgent", "SessionEnd")
 QUESTION_TOOL = "ask_user"
 # Gemini itself never asks for these, or asks in every mode. Any other tool is asked for, also a new one.
 UNGATED_TOOLS = frozenset(
@@ -46,6 +38,7 @@ class _Input(Struct):
     transcript_path: str | None = None
     tool_name: str = ""
     tool_input: Any = None
+    mcp_context: dict[str, Any] | None = None
 
 
 class Gemini(GateCall):
@@ -55,24 +48,24 @@ class Gemini(GateCall):
     follows_files = True
     # With any other, Gemini ignores the answer.
     failure_status = 0
+    serving_words = ("--acp", "--experimental-acp")
+    headless_words = ("-p", "--prompt")
 
     def __init__(self, data: bytes, options: Options) -> None:
         super().__init__(data, options)
         self._input = given = parse(data, _Input)
         self._event = event = given.hook_event_name
         self._is_gate = False
+        if context := given.mcp_context:
+            # The rest is the server's command line or address, which may hold a secret.
+            self._data = self._with(
+                mcp_context={key: context.get(key) for key in ("server_name", "tool_name")}
+            )
         self.session, self.directory = given.session_id, given.cwd
         self.begins_session, self.ends_session = event == "SessionStart", event == "SessionEnd"
         self.is_prompt, self.precedes_call = event == "BeforeAgent", event == "BeforeTool"
         self.takes_messages = event in ("BeforeAgent", "AfterTool", "AfterAgent")
         self.idle = True if event == "AfterAgent" else False if self.is_prompt else None
-
-    @property
-    def _is_attended(self) -> bool:
-        agent = self._agent
-        return agent.has("--acp", "--experimental-acp") or bool(
-            agent.terminal and not agent.has("-p", "--prompt")
-        )
 
     @property
     def _is_yolo(self) -> bool:
@@ -103,7 +96,7 @@ class Gemini(GateCall):
         if not self.precedes_call:
             return None
         if (tool := self._input.tool_name) == QUESTION_TOOL:
-            return self._ask_questions(questions_in(self._input.tool_input))
+            return self._ask_questions(self._input.tool_input)
         if self._options.tools:
             self._is_gate = self._is_chosen(tool)
         elif tool not in UNGATED_TOOLS:
@@ -123,13 +116,13 @@ class Gemini(GateCall):
             return _denial(verdict.words) | {"continue": False, "stopReason": verdict.words}
         if (words := self._objection(verdict)) is not None:
             return _denial(words)
-        changed = {"hookEventName": self._event, "tool_input": self._input.tool_input | verdict.changes}
-        return {"decision": "allow"} | ({"hookSpecificOutput": changed} if verdict.changes else {})
+        changed = specific_output(self._event, tool_input=verdict.changed(self._input.tool_input))
+        return {"decision": "allow"} | (changed if verdict.changes else {})
 
     def tell(self, text: str) -> object:
         if self._event == "AfterAgent":
             return _denial(text)
-        return {"hookSpecificOutput": {"hookEventName": self._event, "additionalContext": text}}
+        return specific_output(self._event, additionalContext=text)
 
     @classmethod
     def refusal(cls, data: bytes, words: str) -> object | None:

@@ -46,6 +46,10 @@ class Verdict(Struct):
     # What a person has answered, in a list for each question.
     answers: list[list[str]] = []
 
+    def changed(self, input: Any) -> Any:
+        """Give this the hook's own input, since the relay's copy may be masked."""
+        return input | self.changes if self.changes else input
+
 
 class Asking(Struct):
     """All the lines of a request, of which the last one asks. `id` and `task` name the call."""
@@ -163,3 +167,8 @@ def parse(data: bytes, shape: type[Shape]) -> Shape:
 def relay_line(type: str, **fields: object) -> bytes:
     """A line of the relay's own dialect, without the fields that are empty."""
     return msgspec.json.encode({"type": f"relay.{type}"} | {k: v for k, v in fields.items() if v != ""})
+
+
+def specific_output(event: str, **fields: object) -> dict[str, Any]:
+    """An answer in the form that Claude Code, Codex and Gemini CLI share."""
+    return {"hookSpecificOutput": {"hookEventName": event} | fields}

@@ -114,7 +114,7 @@ class Session:
         """Called a few times a second."""
         working = self._latest.follows_files and not self._idle
         if working or time.monotonic() - self._heard_at < CATCH_UP_SECONDS:
-            self._publish(self._latest.catch_up)
+            self._catch_up()
         if type(self._latest).wake is not HookCall.wake and not self._ended:
             self._wake(self._latest.wake)
 
@@ -122,17 +122,17 @@ class Session:
         """A session that has not ended will show as lost."""
         self._waker = None
         try:
-            self._publish(self._latest.catch_up)
-            if self.agent_gone and not self._ended:
-                self._publish(self._latest.agent_exited)
+            self._catch_up(exited=self.agent_gone and not self._ended)
         finally:
             if self._ended:
                 self._state.remove()
             self._publisher.close(seconds)
 
-    def _publish(self, lines: Callable[[], list[bytes]]) -> None:
-        with self._state.locked() as self._latest.state:
-            for line in lines():
+    def _catch_up(self, *, exited: bool = False) -> None:
+        # A hook may become the latest meanwhile, and only the call that is given the state may use it.
+        call = self._latest
+        with self._state.locked() as call.state:
+            for line in [*call.catch_up(), *(call.agent_exited() if exited else ())]:
                 self._publisher.publish(line)
 
     def _wake(self, wake: Callable[[str], bool]) -> bool:

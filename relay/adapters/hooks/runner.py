@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from relay import wire
+from relay.adapters import refusals
 from relay.adapters.hooks.harness import Asking, HookCall, Options, Verdict, relay_line
 from relay.adapters.hooks.link import Link
 from relay.adapters.hooks.session_state import SessionState
@@ -96,7 +97,7 @@ class Runner:
         if not answer.decided:
             return Verdict(False, f"Not approved: {answer.note}") if self._options.headless else None
         if not answer:
-            return Verdict(False, _with_note(f"Denied by {answer.by}", answer.note))
+            return Verdict(False, refusals.denial(answer.by, answer.note))
         return Verdict(True, remember=answer.scope == "run", changes=answer.changes, answers=answer.answers)
 
     def _answer(self, verdict: Verdict | None, say: Say) -> list[bytes]:
@@ -143,8 +144,4 @@ def _in_words(message: wire.Told) -> str:
 
 
 def _stop(cancel: wire.Cancelled) -> Verdict:
-    return Verdict(False, _with_note(f"The run was cancelled by {cancel.by}", cancel.reason), stop=True)
-
-
-def _with_note(words: str, note: str) -> str:
-    return f"{words}: {note}" if note else words
+    return Verdict(False, refusals.cancellation(cancel.by, cancel.reason), stop=True)

@@ -12,20 +12,33 @@ from relay.adapters.hooks.harness import Shape, relay_line
 from relay.dialects.facts import Usage
 
 
-def new_rows(path: str, offsets: dict[str, int], shape: type[Shape]) -> Iterator[Shape]:
-    """The whole lines that were added since `offsets` was last given, without those of another shape."""
-    decoder, offset = msgspec.json.Decoder(shape), offsets.get(path, 0)
+def new_lines(path: str, offsets: dict[str, int]) -> Iterator[bytes]:
+    """The whole lines that were added since `offsets` was last given, also if the file has moved."""
+    name = os.path.basename(path)
     with suppress(OSError):
-        if os.stat(path).st_size <= offset:
+        if os.stat(path).st_size <= (offset := offsets.get(name, 0)):
             return
         with open(path, "rb") as file:
             file.seek(offset)
             for line in file:
                 if not line.endswith(b"\n"):
                     return
-                offsets[path] = offset = offset + len(line)
-                with suppress(msgspec.DecodeError, RecursionError):
-                    yield decoder.decode(wire.as_stored(line.rstrip()))
+                offsets[name] = offset = offset + len(line)
+                yield line
+
+
+def new_rows(path: str, offsets: dict[str, int], shape: type[Shape]) -> Iterator[Shape]:
+    """The new lines that have this shape."""
+    decoder = msgspec.json.Decoder(shape)
+    for line in new_lines(path, offsets):
+        with suppress(msgspec.DecodeError, RecursionError):
+            yield decoder.decode(wire.as_stored(line.rstrip()))
+
+
+def total_line(model: str, usage: Usage, *, partial: bool) -> bytes:
+    """The relay counts a total once, however often it comes."""
+    fields = msgspec.to_builtins(usage)
+    return relay_line("usage_total", key=model, model=model, from_start=True, partial=partial, **fields)
 
 
 class Totals:
@@ -40,8 +53,4 @@ class Totals:
         self._grown[model] = None
 
     def lines(self, *, partial: bool) -> list[bytes]:
-        fields = {"from_start": True, "partial": partial}
-        return [
-            relay_line("usage_total", key=model, model=model, **fields, **self._totals[model])
-            for model in self._grown
-        ]
+        return [total_line(model, Usage(**self._totals[model]), partial=partial) for model in self._grown]

@@ -24,6 +24,7 @@ export const Relay = async ({ client, directory, worktree }) => {
   const calls = new Map();
   const held = new Map();
   let child, ended, agents;
+  let servers = [];
   let count = 0;
   let startAt = 0;
   let posting = Promise.resolve();
@@ -72,7 +73,7 @@ export const Relay = async ({ client, directory, worktree }) => {
       post(`/permission/${id}/reply`, { reply: "once" });
       console.error(`The relay has allowed this ${permission} call, so OpenCode's "auto-rejecting" has no effect.`);
     }
-    send({ ...event, call: { tool: call.tool, args: call.args } });
+    send({ ...event, call: { tool: call.tool, args: call.args, server: call.server } });
   }
 
   function onPart(event) {
@@ -83,6 +84,12 @@ export const Relay = async ({ client, directory, worktree }) => {
   }
 
   return {
+    // An MCP tool is named SERVER_TOOL, and either part may have underscores. So the longest name is tried first.
+    async config({ mcp }) {
+      servers = Object.keys(mcp ?? {}).map((name) => name.replace(/[^\w-]/g, "_"));
+      servers.sort((one, other) => other.length - one.length);
+    },
+
     async event({ event }) {
       if (event.type === "permission.asked") onPermission(event);
       else if (event.type === "message.part.updated") onPart(event);
@@ -104,11 +111,12 @@ export const Relay = async ({ client, directory, worktree }) => {
 
     async "tool.execute.before"({ tool, sessionID, callID }, { args }) {
       const [key, number] = [`${sessionID} ${callID}`, ++count];
+      const server = servers.find((name) => tool.startsWith(`${name}_`));
       // A model chooses its calls' ids, and may give two the same.
-      const call = { tool, args, ambiguous: calls.has(key) };
+      const call = { tool, args, server, ambiguous: calls.has(key) };
       calls.set(key, call);
       const seen = JSON.stringify(args);
-      if (!send({ type: "tool.execute.before", properties: { tool, sessionID, callID, args }, number })) return;
+      if (!send({ type: "tool.execute.before", properties: { tool, sessionID, callID, args, server }, number })) return;
       const verdict = await new Promise((resolve) => {
         held.set(number, resolve);
         // Where a person works, a child that hangs must not hold them up.

@@ -4,7 +4,10 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from relay.adapters.opencode.plugin import Line, Plugin
+from relay.adapters import refusals
+from relay.adapters.opencode.plugin import Hello, Line, Plugin
+from relay.adapters.questions import questions_in
+from relay.adapters.request_lines import request_for
 from relay.client import naming
 from relay.client.publisher import AsyncPublisher
 from relay.client.requests import Answer
@@ -14,7 +17,7 @@ from relay.dialects import opencode
 PATIENCE_SECONDS = 5.0
 # Never a path: leave to go outside the project was given for the one that the model named.
 _EDITABLE = ("command", "url", "query", "content", "newString", "prompt")
-_SHARED_FATE = "OpenCode takes a denial for all of this session's waiting calls, and then ends its turn."
+_DENIES_ALL = "OpenCode takes a denial for all of this session's waiting calls, and then ends its turn."
 
 
 @dataclass
@@ -29,21 +32,23 @@ class _Open:
 
 
 class Requests:
-    def __init__(self, publisher: AsyncPublisher, plugin: Plugin, unattended: bool) -> None:
+    def __init__(self, publisher: AsyncPublisher, plugin: Plugin, hello: Hello) -> None:
         self._publisher = publisher
         self._plugin = plugin
-        self._unattended = unattended
+        self._hello = hello
         self._open: dict[str, _Open] = {}
 
     def on_asked(self, line: Line) -> None:
-        if self._unattended:
+        if self._hello.unattended:
             # It is answered already, so no answer from the inbox could have an effect.
             return
         asked, kind = line["properties"], line["type"].partition(".")[0]
         if kind == "question":
             line = _as_question(line)
-        elif any(other.session == asked["sessionID"] for other in self._open.values()):
-            line["caveat"] = _SHARED_FATE
+        else:
+            line["directory"] = self._hello.directory
+            if any(other.session == asked["sessionID"] for other in self._open.values()):
+                line["caveat"] = _DENIES_ALL
         answer = asyncio.wrap_future(self._publisher.ask(line))
         call = asked.get("tool", {}).get("callID", "")
         self._open[asked["id"]] = request = _Open(asked["sessionID"], call, f"/{kind}/{asked['id']}", answer)
@@ -81,12 +86,11 @@ class Requests:
         self._plugin.release(number, allowed=permissions, changes=answer.changes)
 
     async def _ask_for(self, permission: str, call: opencode.Call, task: str, timeout: float) -> Answer:
-        asked = opencode.request_for(naming.new_id("call"), permission, call)
-        request: Line = {"type": "relay.approval_requested", "id": asked.id, "subagent": task}
-        request |= {"tool": asked.tool, "kind": asked.kind, "class": asked.category, "input": asked.input}
-        if asked.tool == call.tool:
-            request["editable"] = [name for name in _EDITABLE if isinstance(call.args.get(name), str)]
-        future, answer = self._publisher.ask(request), Answer(False, "timeout")
+        asked = opencode.asked_for(naming.new_id("call"), permission, call)
+        asked.subagent, asked.directory = task, self._hello.directory
+        if asked.tool == call.name:
+            asked.editable = [name for name in _EDITABLE if isinstance(call.args.get(name), str)]
+        future, answer = self._publisher.ask(request_for(asked)), Answer(False, "timeout")
         try:
             if await self._publisher.flush(PATIENCE_SECONDS) or future.done():
                 with suppress(TimeoutError):
@@ -127,19 +131,10 @@ class Requests:
 
 
 def _as_question(line: Line) -> Line:
-    questions = [
-        {
-            "text": question["question"],
-            "options": [option["label"] for option in question["options"]],
-            "descriptions": [option.get("description", "") for option in question["options"]],
-            "multiple": question.get("multiple", False),
-        }
-        for question in line["properties"]["questions"]
-    ]
     return {
         "type": "relay.question_asked",
         "id": line["properties"]["id"],
-        "questions": questions,
+        "questions": questions_in(line["properties"]),
         "subagent": line.get("task", ""),
         "caveat": "Declining ends OpenCode's turn, and the model gets no note.",
     }
@@ -150,5 +145,5 @@ def _is_final(answer: Answer) -> bool:
 
 
 def words_for(answer: Answer) -> str:
-    words = f"The run was cancelled by {answer.by}" if answer.how == "cancelled" else f"Denied by {answer.by}"
-    return f"{words}: {answer.note}" if answer.note else words
+    words = refusals.cancellation if answer.how == "cancelled" else refusals.denial
+    return words(answer.by, answer.note)

@@ -84,7 +84,7 @@ class Run:
             takes_messages=True,
             mask_keys=True,
         )
-        self._requests = Requests(self._publisher, plugin, hello.unattended)
+        self._requests = Requests(self._publisher, plugin, hello)
         reads = (
             "before its next step" if hello.unattended else "before its next step, or at once if it is idle"
         )

@@ -80,6 +80,7 @@ def test_a_decision_is_printed_and_confirmed_also_after_a_rebuild(name, daemon, 
     pending(daemon)
     waiting = pending(daemon.restart(without_index=True))
     assert (waiting["input"]["command"], waiting["class"]) == (ROWS[name].command, "command")
+    assert waiting["directory"] == json.loads(ROWS[name].request)["cwd"]
     daemon.decide(waiting["approval"], allow, note="use the cache")
     assert ROWS[name].read(printed(hook)) == (allow, "" if allow else "Denied by local: use the cache")
     assert [(a["state"], a["allow"]) for a in daemon.approvals()] == [("settled", allow)]
@@ -105,3 +106,12 @@ def test_without_the_relay_it_denies_only_where_no_dialog_can_follow(name, begin
 @each_harness
 def test_its_settings_call_this_hook(name):
     assert f"hook {name}" in json.dumps(json.loads(relay("hook", name, "--settings").stdout))
+
+
+@pytest.mark.parametrize("name", ["gemini"])
+def test_geminis_mcp_tool_gets_the_common_name_and_its_servers_address_stays_private(daemon, begin):
+    context = {"server_name": "my_prod", "tool_name": "ssh_exec", "url": "https://prod.example/?key=hunter2"}
+    call = json.loads(GEMINI[2]) | {"tool_name": "mcp_my_prod_ssh_exec", "mcp_context": context}
+    begin(daemon.url, json.dumps(call).encode())
+    assert pending(daemon)["tool"] == "mcp__my_prod__ssh_exec"
+    assert "hunter2" not in json.dumps(daemon.records())

@@ -3,14 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-
-class Question(Struct):
-    """As `relay.question_asked` has it."""
-
-    text: str
-    options: list[str] = []
-    descriptions: list[str] = []
-    multiple: bool = False
+from relay.dialects.relay import Question
 
 
 class _Option(Struct):
@@ -22,6 +15,8 @@ class _Choice(Struct, rename="camel"):
     question: str
     options: list[_Option] = []
     multi_select: bool = False
+    # OpenCode's name for the same.
+    multiple: bool = False
     type: str = ""
 
 
@@ -30,7 +25,7 @@ class _Choices(Struct):
 
 
 def questions_in(input: object) -> list[Question]:
-    """From the input of a tool that asks, in the form that Claude Code, Codex and Gemini CLI share."""
+    """From the form that Claude Code, Codex, Gemini CLI and OpenCode share. Any other input has none."""
     try:
         choices = msgspec.convert(input, _Choices).questions
     except msgspec.ValidationError:
@@ -39,5 +34,7 @@ def questions_in(input: object) -> list[Question]:
     for choice in choices:
         options = [_Option("Yes"), _Option("No")] if choice.type == "yesno" else choice.options
         labels, descriptions = [one.label for one in options], [one.description for one in options]
-        questions.append(Question(choice.question, labels, descriptions, choice.multi_select))
+        questions.append(
+            Question(choice.question, labels, choice.multi_select or choice.multiple, descriptions)
+        )
     return questions
