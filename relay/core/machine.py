@@ -150,8 +150,8 @@ class Machine(Ledger):
         run.history, used, first = history, run.consumption(), self.head + 1
         stream = self.stream(run, command.stream, first, at)
         origin = '"history":true,"stream"' if history else '"stream"'
-        shared = f'"at":"{at}","kind":"event","run":"{run.id}",{origin}:"{stream.id}"'
-        template = f'{{"seq":%d,{shared},"pos":%d%b%b}}\n'.encode()
+        shared = f',"at":"{at}","kind":"event","run":"{run.id}",{origin}:"{stream.id}","pos":'.encode()
+        join, digits = b"".join, json.encode
         seq, pos, reading = self.head, stream.pos, command.reading
         headings = _headings(reading)
         replies: list[Message] = []
@@ -161,7 +161,7 @@ class Machine(Ledger):
             pos += 1
             heading = _PLAIN_HEADINGS.get(type(event))
             if heading is None or history or run.ended_at is not None:
-                if isinstance(event, NotAnEvent):
+                if type(event) is NotAnEvent:
                     replies.append(self._reject(run, stream, seq, pos, at, line, str(event)))
                     continue
                 known, call = facts_of(event, reading), None
@@ -174,7 +174,7 @@ class Machine(Ledger):
                         replies.append(self._reject(run, stream, seq, pos, at, line, reason))
                         continue
                 self.enter_event(run, stream, seq, pos, at, event, known, reading, call)
-            records.append(template % (seq, pos, heading, line))
+            records.append(join((b'{"seq":', digits(seq), shared, digits(pos), heading, line, b"}\n")))
         self.head = seq
         self.touch(run, first)
         effects.kinds += map(type, events)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable
 from functools import cache, reduce
 from itertools import accumulate
-from typing import Any
+from typing import Any, final
 
 import msgspec
 
@@ -20,6 +20,7 @@ TYPE_CHARS_MAX = 128
 Decoder = Callable[[bytes], Event]
 
 
+@final
 class NotAnEvent(ValueError):
     """The message names the cause, and the field if there is one."""
 
@@ -91,7 +92,7 @@ class _Declared(_Reading):
 
         def decode_line(line: bytes) -> Event:
             for clue, decoder in clues:
-                if line.find(clue) >= 0:  # For bytes, `in` costs twice as much.
+                if line.rfind(clue) >= 0:  # Faster than `in`.
                     return decoder(line)
             return untagged(line) if untagged and line.startswith(b'{"jsonrpc"') else self.recognise(line)
 
@@ -161,7 +162,7 @@ def decode_lines(
         except (ValueError, msgspec.DecodeError, RecursionError):
             stored = lines[len(events)] = as_stored(line)
             event = _look_closer(line, stored, _READINGS[dialect], nesting_max)
-        if len(line) > shallow_bytes and isinstance(event, Event) and nests_deeper(line, nesting_max):
+        if len(line) > shallow_bytes and type(event) is not NotAnEvent and nests_deeper(line, nesting_max):
             event = _too_deep(nesting_max)
         events.append(event)
     return events

@@ -70,7 +70,7 @@ class Enforcer:
         return known.why if known else "" if approval.call.stored else self.judge(approval, approval.call).why
 
     def asked(self, approval: Approval, call: Asked | None) -> None:
-        ours = self._hub.leading and (self.decides or self._repeat_of(approval))
+        ours = self._hub.leading and (self.decides or (approval.fingerprint and self._repeat_of(approval)))
         if ours and call and approval.state is ApprovalState.PENDING:
             self._act(approval, self.judge(approval, call))
 
