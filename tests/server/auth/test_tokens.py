@@ -99,7 +99,7 @@ def test_an_expiry_beyond_the_calendar_is_a_long_one(token):
 
 @pytest.mark.parametrize(
     ("contents", "said"),
-    [(b"", "is damaged"), (b"\xff", "is damaged"), (b'{"format":2}', "upgrade the relay")],
+    [(b"", "is damaged"), (b"\xff", "is damaged"), (b'{"format":3}', "upgrade the relay")],
 )
 def test_a_file_that_cannot_be_read_is_not_written_over(token, tmp_path, contents, said):
     (tmp_path / "tokens.json").write_bytes(contents)

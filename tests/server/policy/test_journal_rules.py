@@ -57,7 +57,7 @@ def test_bad_requests_are_refused_with_their_cause_and_change_nothing(start):
         ({"command": "a; b"}, "invalid", "one command"),
         ({"comand": "x"}, "invalid", "unknown key comand"),
         ({"command": ["x" * 900] * 20}, "invalid", "split it"),
-        ({"action": "ask", "timeout": "9" * 400}, "invalid", "duration"),
+        ({"action": "ask", "timeout": "9" * 400}, "invalid", "too large"),
         ({"lasts": "soon"}, "invalid", "not a duration"),
         ({"lasts": 0}, "invalid", "above zero"),
         ({"lasts": True}, "invalid", "for"),

@@ -35,6 +35,18 @@ async def test_a_caller_who_is_limited_to_some_tokens_finds_no_trace_of_the_rest
         assert await web.records_before("db-live", wire.SEQ_MAX, 10) == []
 
 
+async def test_a_team_that_takes_the_id_of_a_forgotten_run_does_not_get_its_records(tmp_path):
+    async with running_hub(tmp_path) as hub:
+        lines = [ask("a").encode(), line(type="relay.run_ended").encode()]
+        await hub.call(commands.Publish(units.now(), "r1", "s", lines, "db"))
+        await hub.call(commands.Forget(units.now(), hub.head + 1))
+        await hub.call(commands.Publish(units.now(), "r1", "s", [b"{}"], "web"))
+        everything, web = Queries(hub), Queries(hub, ["web"])
+        assert len(await everything.records_before("r1", wire.SEQ_MAX, 10)) == 5
+        own = await web.records_before("r1", wire.SEQ_MAX, 10)
+        assert [wire.decode_record(one).seq for one in own] == [hub.head - 1, hub.head]
+
+
 async def test_state_that_was_thrown_away_is_not_read(tmp_path):
     async with running_hub(tmp_path) as hub:
         hub.loaded.clear()

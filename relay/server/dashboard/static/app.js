@@ -104,6 +104,12 @@ function App({ route }) {
     </dialog>`;
 }
 
+function Me({ name, runs_of }) {
+  const limits = [!mayDecide() && "view only", runs_of && `runs of ${runs_of.join(", ")}`].filter(Boolean);
+  const text = limits.length ? `${name} (${limits.join("; ")})` : name;
+  return html`<span class="me" title=${text}>${text}</span>`;
+}
+
 function Tools({ onHelp }) {
   const [kind, words] = store.live ? ["running", "Live"] : store.heardAt === null ? ["ended", "Connecting"] : ["lost", "Stale"];
   const [phone, setPhone] = useState(false);
@@ -119,7 +125,7 @@ function Tools({ onHelp }) {
     <${IconButton} icon="menu" label="Menu" id="menu-button" popovertarget="menu" />
     ${phone && html`<${PhoneSignIn} onClose=${() => setPhone(false)} />`}
     <div id="menu" popover="auto">
-      ${recall("token") && store.me && html`<span class="me">${store.me.name}${!mayDecide() && " (view only)"}</span>`}
+      ${recall("token") && store.me && html`<${Me} ...${store.me} />`}
       ${recall("token") && tool("phone", "Sign in on a phone", { onClick: () => setPhone(true) })}
       ${canNotify() && tool("bell", "Notify me of requests", { "aria-pressed": notifies(), onClick: toggleNotifications })}
       ${tool("theme", "Switch between light and dark", { onClick: switchTheme })}
