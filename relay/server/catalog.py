@@ -29,7 +29,7 @@ from relay.views import (
 # A page ends early once its rows take this much. A single larger row is a page of its own.
 PAGE_BYTES = 16 << 20
 
-# A view, with the call as state holds it.
+# An approval's view, and its call as state holds it, where large content is only a reference.
 Listed = tuple[ApprovalView, Asked]
 
 
@@ -85,7 +85,7 @@ class Catalog:
         )
 
     def view_approval(self, approval: Approval) -> ApprovalView:
-        """Of a call that is set aside, it lacks what `whole` adds."""
+        """Build an approval's view. For a large call, `whole` must still add the content."""
         call, made, word = approval.call, approval.decision, approval.settlement
         allow, by, how = (made.allow, made.by, str(made.how)) if made else (None, None, None)
         if word and not (made and word.allowed in (None, made.allow)):
@@ -167,7 +167,7 @@ class Catalog:
     async def list_approvals(
         self, query: ApprovalQuery, before: int, limit: int
     ) -> tuple[int, list[Listed], str | None]:
-        """The head, one page, and its cursor. Nothing is read from the journal."""
+        """Return the head, one page and the next cursor, without reading large calls from the journal."""
         head, found = await self._queries.approvals(
             lambda approval: (self.view_approval(approval), approval.call), query, before, limit
         )

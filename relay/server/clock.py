@@ -1,29 +1,29 @@
-"""The time by which the daemon lets things expire. A jump of the system's clock does not move it at once."""
+"""The clock by which things expire. It does not follow a jump of the system's clock at once."""
 
 import logging
 import time
 
 from relay import units
 
-# Less than this is drift, or another node's clock.
+# A smaller difference is taken for drift, or for skew between nodes.
 JUMP_SECONDS_MIN = 5.0
-# A jump forward is believed once it has lasted this long.
+# A jump forward is accepted once it has lasted this long.
 SETTLE_SECONDS = 600.0
 NOTICED_MAX = 10_000
-# In the year 9999: a later time cannot be written down.
+# In the year 9999, the last that a timestamp can hold.
 LAST_SECOND = 253_402_214_400
 
 log = logging.getLogger(__name__)
 
 
 class Clock:
-    """A jump back is believed at once, since nothing expires because of it."""
+    """Follows a jump forward only after a delay, and a jump back at once, since that expires nothing."""
 
     def __init__(self) -> None:
         self.started = time.monotonic()
         self._offset = time.time() - self.started
         self._ahead_since: float | None = None
-        # When instants that lay in the future were first seen, by their second.
+        # For each instant that was in the future, cut to its second: when it was first seen.
         self._noticed: dict[str, float] = {}
 
     def now(self) -> float:
@@ -41,7 +41,7 @@ class Clock:
         return wall
 
     def when(self, instant: str) -> float:
-        """The time that an instant stands for. One from the future counts from when it was first seen."""
+        """Convert an instant to this clock's time. A future instant counts from when it was first seen."""
         now, seconds = self.now(), units.to_seconds(instant)
         if (second := instant[:19]) in self._noticed or seconds >= now + JUMP_SECONDS_MIN:
             if len(self._noticed) >= NOTICED_MAX:
@@ -53,7 +53,7 @@ class Clock:
         return self.now() - self.when(instant)
 
     def as_instant(self, seconds: float) -> str:
-        """As the system's clock will show that time."""
+        """Convert a time on this clock to the instant that the system's clock will show then."""
         self.now()
         ahead = 0 if self._ahead_since is None else round(time.time() - time.monotonic() - self._offset)
         return units.to_instant(min(seconds + ahead, LAST_SECOND))

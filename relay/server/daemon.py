@@ -27,11 +27,11 @@ from relay.server.state.upkeep import Upkeep
 from relay.server.systemd import ServiceManager
 
 QUIET_START_SECONDS = 2
-# How long the commit thread waits for the interpreter before it insists. The wait starts over whenever the
-# event loop lets go for an instant, as it does for each frame, so this must be shorter than a frame takes.
+# How long the commit thread waits for the GIL before it forces a switch. The wait restarts whenever the event
+# loop briefly releases the GIL, as it does for each frame, so this must be shorter than a frame takes.
 SWITCH_SECONDS = 0.0001
 REUSED_BUFFER_BYTES = 4 << 20
-# The disk is at fault, and may get better. Any other error says that --data-dir is wrong.
+# Errors that are the disk's fault and may pass. Any other error means that --data-dir is wrong.
 DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 WRITE_REFUSALS = (errno.EROFS, errno.EACCES, errno.EPERM)
 
@@ -53,7 +53,7 @@ async def serve(settings: Settings, read_settings: Callable[[], Settings] | None
 
 
 def _exit_when_out_of_memory() -> None:
-    """A callback or a thread that ran out of memory may have left anything half done."""
+    """Exit on a MemoryError in any callback or thread, since it may have left state half changed."""
 
     def in_callback(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         _exit_if_out_of_memory(context.get("exception"))
@@ -68,7 +68,7 @@ def _exit_when_out_of_memory() -> None:
 
 
 def _exit_if_out_of_memory(error: BaseException | None) -> None:
-    """At once, as in a crash, which the journal is made for. An orderly stop needs memory too."""
+    """Exit at once on a MemoryError. An orderly stop needs memory, and the journal survives a crash."""
     if isinstance(error, MemoryError):
         try:
             log.critical("out of memory: exiting, so that the service is restarted")
@@ -99,7 +99,7 @@ class Daemon:
                 await self._serve(Services(make_hub(store, self._settings), self._settings, self._acceptor))
 
     async def _open_store(self, held: ExitStack) -> Store | None:
-        """While the disk refuses, say so on /readyz and try again. None if told to stop meanwhile."""
+        """Open the store, retrying while the disk fails and reporting that on /readyz. None on a stop."""
         path, not_ready = self._settings.data_path, NotReadyRouter()
         with ExitStack() as waiting:
             while not self._stop.is_set():
@@ -126,7 +126,7 @@ class Daemon:
         hub, acceptor = services.hub, self._acceptor
         async with asyncio.TaskGroup() as group:
             committing = group.create_task(hub.run())
-            # A usual start is over at once. During a long rebuild, /readyz should say what is going on.
+            # Most starts are quick, so wait before accepting. During a long rebuild, /readyz must answer.
             with suppress(TimeoutError):
                 await asyncio.wait_for(hub.ready.wait(), QUIET_START_SECONDS)
             gc.freeze()
@@ -171,5 +171,5 @@ class Daemon:
             self._systemd.reloaded()
 
     def _hung_up(self) -> None:
-        """The signal has its older meaning too: a daemon whose window was closed should not linger unseen."""
+        """Handle SIGHUP: reload, or stop if the terminal was closed, so the daemon does not linger unseen."""
         (self._stop if self._on_terminal and not os.isatty(2) else self._reload).set()

@@ -13,7 +13,7 @@ from relay.server.settings import Settings
 from relay.text import visible
 
 _PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3, logging.CRITICAL: 2}
-# Nothing is meant to log these. This is for the day that something does.
+# A safety net: no code is meant to log a token or a URL's password.
 _SECRETS = re.compile(r"\brelay_(?:publish|view|decide)_[0-9a-f]{8,}|(?<=://)[^\s/]+(?=@)")
 
 
@@ -51,7 +51,7 @@ class Formatter(logging.Formatter):
 
 
 def _stack(error: BaseException) -> list[str]:
-    """Where and of what kind, but not the error's text, which may quote an event."""
+    """Format a traceback with the error's type but not its text, which may quote an event."""
     frames = "".join(traceback.format_tb(error.__traceback__)).splitlines()
     cause = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
     lines = ["Traceback (most recent call last):", *frames, f"{type(error).__name__}{cause}"]
@@ -61,7 +61,7 @@ def _stack(error: BaseException) -> list[str]:
 
 
 def _goes_to_journald() -> bool:
-    """The variable is inherited by processes whose output goes elsewhere, so it names the stream."""
+    """Whether stderr is journald's. JOURNAL_STREAM may be inherited, so compare it with the real stream."""
     with suppress(OSError, ValueError):
         stream = os.fstat(sys.stderr.fileno())
         return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"

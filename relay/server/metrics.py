@@ -50,7 +50,7 @@ Gauge, Total = GaugeMetricFamily, CounterMetricFamily
 
 
 def while_not_ready() -> Response:
-    """All that there is to say while the journal cannot even be opened."""
+    """Serve the few metrics that exist while the journal cannot be opened."""
     registry = CollectorRegistry()
     registry.register(_Basics(ready=False))
     return respond(HTTPStatus.OK, generate_latest(registry), CONTENT_TYPE)
@@ -87,7 +87,7 @@ class Metrics(Collector):
         self._decisions: Counter[tuple[str, bool]] = Counter()
         self._written_bytes = 0
         self._spent = NOTHING
-        # By run, its usage before and after what `_spent` still lacks.
+        # Usage that is not yet in `_spent`: for each run, its totals before and after.
         self._unpriced: dict[int, tuple[Run, Consumption, Consumption]] = {}
         self._spent_shown = dict.fromkeys((*(f"{kind}_tokens" for kind in TOKEN_KINDS), "usd"), 0.0)
         self._disk: list[Metric] = []
@@ -112,7 +112,7 @@ class Metrics(Collector):
             self._lag_seconds.observe(max(0, time.monotonic() - due))
 
     async def scrape(self) -> Response:
-        # A disk that fails or hangs must not fail the scrape: the last figures stand.
+        # A disk that fails or hangs must not fail the scrape, so keep the last figures.
         with suppress(OSError):
             async with asyncio.timeout(DISK_SECONDS_MAX):
                 self._disk = _disk_metrics(await self._queries.disk_usage())
@@ -151,7 +151,7 @@ class Metrics(Collector):
             self._price()
 
     def _price(self) -> None:
-        """Put off until a scrape, since a commit should not wait for it."""
+        """Add the new usage to `_spent`. This is usually left to a scrape, to keep it out of commits."""
         for run, before, after in self._unpriced.values():
             old, new = (
                 replace(used.usage, usd=self._policy.cost(run, used).usd or 0) for used in (before, after)
@@ -190,7 +190,7 @@ class Metrics(Collector):
         active = [e for e in (access.keyring.entries if access.keyring else ()) if e.state(now) == "active"]
         counts = {role: sum(entry.role == role for entry in active) for role in get_args(Role)}
         yield _labelled(Gauge, "relay_auth_tokens", "Tokens that work.", "role", counts)
-        # Entries are oldest first, so a token that was rotated gives way to its successor.
+        # Entries are oldest first, so only the newest secret of a rotated token counts.
         expiries = filter(None, {entry.name: entry.expires_at for entry in active}.values())
         left = min((units.to_seconds(at) - time.time() for at in expiries), default=math.inf)
         yield Gauge("relay_auth_next_expiry_seconds", "Time until a token expires with no successor.", left)

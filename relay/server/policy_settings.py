@@ -22,7 +22,7 @@ REMINDERS_MAX = 50
 Occasion = Literal["approval", "idle", "finished", "lost", "failed", "budget"]
 
 
-# These log addresses, even in warnings, and an address is a secret.
+# These libraries log addresses, even in warnings, and a destination's address is a secret.
 for _library in ("apprise", "urllib3"):
     logging.getLogger(_library).propagate = False
 
@@ -98,11 +98,11 @@ class PolicySettings(Struct, kw_only=True):
 
 
 def open_service(url: str) -> "NotifyBase":
-    """Apprise is imported on first use: a daemon that notifies nobody does not pay for it."""
+    """Open an Apprise service. The import is lazy, so a daemon without notifications does not load it."""
     import apprise
 
     unbranded = {"app_id": "relay", "app_desc": "relay", "image_url_mask": "", "image_url_logo": ""}
-    # Otherwise it sends on threads of its own, which the interpreter waits for at exit.
+    # By default Apprise sends on threads of its own, which would delay the interpreter's exit.
     on_this_thread = {"async_mode": False, "service_timeout": 0}
     options: dict[str, Any] = unbranded | on_this_thread
     asset = apprise.AppriseAsset(**options)

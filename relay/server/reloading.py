@@ -1,4 +1,4 @@
-"""SIGHUP: read the settings and the certificate again, and take all that can change, or nothing."""
+"""SIGHUP: read the settings and the certificate again. Every reloadable change applies, or none does."""
 
 import asyncio
 import logging
@@ -27,16 +27,16 @@ log = logging.getLogger(__name__)
 async def reload(services: Services, read_settings: Callable[[], Settings]) -> None:
     old = services.settings
     try:
-        # Checking a first destination for notifications imports a large library.
+        # In a thread, because checking the first notification destination imports a large library.
         wanted = await asyncio.to_thread(read_settings)
-        # Clients would be locked out by the one change, and could be exposed by the other.
+        # Turning TLS on would lock clients out, and turning it off could expose their tokens.
         if bool(wanted.tls_cert) != bool(old.tls_cert):
             raise SettingsError("turning TLS on or off takes a restart")
         fixed = {name: getattr(old, name) for name in Settings.__struct_fields__ if name not in RELOADED}
         new = replace(wanted, **fixed)
         context = tls.load(new)
     except Exception as error:
-        # No file is worth the daemon. An unforeseen error's text is left out: it may quote a secret.
+        # A bad file must not stop the daemon. An unexpected error's text is left out: it may quote a secret.
         foreseen = isinstance(error, SettingsError)
         cause = error if foreseen else "the file could not be checked"
         log.error("not reloaded, so the old settings stay: %s", cause, exc_info=not foreseen)

@@ -1,4 +1,4 @@
-"""Rules as callers see them: those in force, and those that would have spared people their decisions."""
+"""Rules as callers see them: those in force, and new ones proposed from people's past decisions."""
 
 import asyncio
 import time
@@ -35,7 +35,7 @@ from relay.views import (
     Suggestions,
 )
 
-# How many of the latest requests are looked at, of those that no rule decided. Someone waits for proposals.
+# How many recent requests that no rule decided are read. Fewer for proposals, since a person is waiting.
 PAST_FOR_PROPOSALS = 2000
 PAST_FOR_SUGGESTIONS = 10_000
 # Large calls are read back from the journal, and count against this.
@@ -57,7 +57,7 @@ class Past(NamedTuple):
 
 
 class RuleCatalog:
-    """A caller who is limited to some runs has `own_name`, and sees only the rules made under it."""
+    """Lists and proposes rules. A caller limited to some runs has `own_name`, and sees only its own rules."""
 
     def __init__(self, queries: Queries, catalog: Catalog, rulebook: Rulebook, own_name: str | None) -> None:
         self._queries = queries
@@ -66,7 +66,7 @@ class RuleCatalog:
         self._own_name = own_name
 
     async def in_force(self) -> RuleList:
-        """The journal's, newest first, and then the file's."""
+        """List the journal's rules, newest first, and then those of the settings file."""
 
         def look() -> list[RuleView]:
             views = [
@@ -88,7 +88,7 @@ class RuleCatalog:
         return RuleList(await self._queries.durably(look), not self._rulebook.file_only)
 
     async def proposals(self, approval: Approval) -> Proposals:
-        """The narrowest rules that would allow this request, each with what it would have covered so far."""
+        """Propose the narrowest rules that allow this request, with the past requests that each covers."""
         if self._rulebook.file_only:
             return Proposals([], f"{TURNED_OFF.capitalize()}.")
         (call,) = await self._queries.whole_calls([approval.call])
@@ -160,7 +160,7 @@ class RuleCatalog:
         return {*self._queries.journal_rules(), *(rule.name for rule in self._rulebook.of_file)}
 
     async def _past(self, most: int) -> AsyncIterator[Past]:
-        """The latest calls that were left to people, newest first."""
+        """Yield the latest calls that no rule decided, newest first."""
         before, read_bytes = wire.SEQ_MAX, 0
         for _ in range(most // PAGE):
             _, listed, cursor = await self._catalog.list_approvals(
@@ -176,7 +176,10 @@ class RuleCatalog:
 
 
 def _reaches_of(run: Run) -> list[tuple[str, str, dict[str, Any]]]:
-    """Narrowest first. An agent chooses its own labels, so a project's rule names the token too."""
+    """List the sets of runs that a new rule could apply to, narrowest first.
+
+    An agent chooses its own labels, so a project's rule names the token too.
+    """
     reaches: list[tuple[str, str, dict[str, Any]]] = []
     if not run.ended:
         reaches.append(("run", "this run", {"run": run.id, "token": run.owner}))
@@ -186,12 +189,12 @@ def _reaches_of(run: Run) -> list[tuple[str, str, dict[str, Any]]]:
 
 
 def _for_project(owner: str, project: str | None) -> dict[str, Any] | None:
-    # As a pattern, a name with a star would stand for other projects too.
+    # A label in a rule is a pattern, so a name with a star would match other projects too.
     return {"token": owner, "labels": {PROJECT: project}} if project and "*" not in project else None
 
 
 def _as_view(proposal: Proposal, keys: dict[str, Any], taken: set[str], past: Coverage) -> ProposalView:
-    """Its name is added to `taken`."""
+    """Build a proposal's view under a free name, and add that name to `taken`."""
     taken.add(name := _free_name(proposal.name, taken))
     past.text = coverage_of(past)
     rule = {"name": name, "action": "allow", **keys, **proposal.conditions}
@@ -215,7 +218,7 @@ def _count(coverage: Coverage, past: Past) -> None:
 
 
 def _keys_of(rule: Rule) -> dict[str, Any]:
-    """Those that are set."""
+    """Return the keys that the rule sets, with their values."""
     return {key: value for key, value in msgspec.to_builtins(rule, enc_hook=float).items() if value}
 
 

@@ -61,7 +61,7 @@ class RunLists:
         return page
 
     async def spending(self, query: RunQuery, by: Grouping) -> list[Spent]:
-        """From the hour that `query.since` lies in, oldest first."""
+        """Return spending by hour and group, oldest first, from the hour that contains `query.since`."""
         since, prices = query.since[HOUR], self._policy.prices
 
         def look() -> list[tuple[str, str, float, float]]:
@@ -79,7 +79,7 @@ class RunLists:
         return [Spent(*place, round(tokens), round(usd, 9)) for place, (tokens, usd) in sorted(sums.items())]
 
     async def labels(self, query: RunQuery) -> list[str]:
-        """As `key=value`. Where there are too many, those of the keys with the fewest values."""
+        """List labels as `key=value`. If there are too many, keys with fewer values are preferred."""
         held, ended = await self._queries.with_ended_runs(
             lambda: [pair for match in self._held(query) for pair in match.run.labels.items()],
             query,
@@ -91,7 +91,7 @@ class RunLists:
         return sorted([*chain.from_iterable(map(sorted, sorted(values.values(), key=len)))][:LABELS_MAX])
 
     async def counts(self, query: RunQuery) -> dict[str, int]:
-        """How many of the live runs are in each state, the idle apart, and how many need a person."""
+        """Count live runs by state, with idle runs apart from running ones, and those that need a person."""
 
         def look() -> dict[str, int]:
             counts = dict.fromkeys(("needs", "waiting", "running", "idle", "lost"), 0)

@@ -1,4 +1,4 @@
-"""The daemon's settings. Each is a flag, a RELAY_* variable and a TOML key, in that order of strength."""
+"""The daemon's settings. Each is a flag, a RELAY_* variable and a TOML key, in that order of precedence."""
 
 import difflib
 import os
@@ -101,12 +101,12 @@ class Settings(PolicySettings, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def lost_seconds(self) -> float:
-        """A run is lost before it is abandoned, whatever `lost_after` says."""
+        """Return `lost_after`, capped so that a run is always lost before it is abandoned."""
         return min(self.lost_after, self.abandon_after)
 
     @property
     def public_address(self) -> str:
-        """Where people open the dashboard. Without the setting, links work on the daemon's own host."""
+        """The dashboard's address. Without `public_url`, it may work only on the daemon's own host."""
         listen = re.sub(r"^(0\.0\.0\.0|\[::\]):", "localhost:", self.listen.strip())
         return (self.public_url or f"{'https' if self.tls_cert else 'http'}://{listen}").strip().rstrip("/")
 
@@ -190,7 +190,7 @@ def load(flags: Mapping[str, Any], environment: Mapping[str, str], file: Path | 
 
 
 def _choices(kind: Any, keys: list[str]) -> Iterator[str]:
-    """The words allowed at this path of keys, through any unions and lists."""
+    """Yield the values allowed at this path of keys, looking through unions and lists."""
     if get_origin(kind) is Literal:
         yield from get_args(kind)
     elif keys and isinstance(kind, type) and issubclass(kind, msgspec.Struct):
@@ -224,16 +224,16 @@ def _read(file: Path) -> dict[str, Any]:
         if name in values:
             raise SettingsError(f"{file}: {name} is set twice")
         values[name] = value
-    # A service's working directory is nobody's choice, so a relative path starts from the file.
+    # Relative paths start from the settings file, since a service's working directory is arbitrary.
     for name, about in described().items():
         if about.metavar in ("FILE", "DIR") and values.get(name) and isinstance(values[name], str):
-            with suppress(ValueError):  # A control character, which `Settings` names.
+            with suppress(ValueError):  # A control character, which `Settings` reports later.
                 values[name] = str(file.parent / os.path.expanduser(values[name]))
     return values
 
 
 def _stray_character(text: str, error: str) -> str:
-    """Names a pasted no-break space or curly quote. The line itself is not shown: it may hold a secret."""
+    """Name a pasted no-break space or curly quote, without showing the line, which may hold a secret."""
     if not (place := re.search(r"at line (\d+), column (\d+)", error)):
         return ""
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]

@@ -48,7 +48,7 @@ def announce(settings: Settings, listeners: list[Listener]) -> None:
 
 
 def show_way_in(settings: Settings, listener: Listener) -> None:
-    """Secrets are shown on a terminal only: anything else may be a log."""
+    """Tell the user how to get a token. Secrets go only to a terminal, since other output may be logged."""
     if settings.no_auth:
         log.warning("--no-auth: every program on this machine may read and decide, agents included")
         return
@@ -72,7 +72,7 @@ def show_way_in(settings: Settings, listener: Listener) -> None:
 
 
 def make_first_tokens(settings: Settings, host: str, port: int) -> str:
-    """Makes a token for agents and one for this person. Returns the words that show them."""
+    """Create a token for agents and one for this user, and return the message that shows them."""
     host = socket.gethostname() if host in ("0.0.0.0", "::") else host
     file, address, s = (
         TokenFile(settings.data_path),
@@ -98,7 +98,7 @@ def _person() -> str:
 
 
 def _program() -> str:
-    """After `make run` the command is in a virtual environment that is not on PATH."""
+    """Return the command to show in hints. After `make run`, `relay` is in a venv that is not on PATH."""
     started_as = sys.argv[0]
     return (
         shlex.quote(started_as) if Path(started_as).name == "relay" and not shutil.which("relay") else "relay"

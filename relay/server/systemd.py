@@ -39,7 +39,7 @@ def _adopt(descriptor: int) -> socket.socket:
 
 
 class ServiceManager:
-    """Tells the service manager how the daemon is. Without one, it does nothing."""
+    """Reports the daemon's status to systemd. Outside systemd, it does nothing."""
 
     def __init__(self) -> None:
         address = os.environ.pop("NOTIFY_SOCKET", "")
@@ -54,9 +54,9 @@ class ServiceManager:
         self._failing = False
 
     async def run(self, trouble: Callable[[], str | None]) -> None:
-        """On the event loop, so that a loop that hangs starves the watchdog.
+        """Report status and feed the watchdog. This runs on the event loop, so systemd notices a hang.
 
-        A daemon that cannot write counts as started, and is not restarted: that would not help it.
+        A daemon that cannot write still reports that it is ready, since a restart would not help it.
         """
         told = None
         feed_at = 0.0
@@ -65,7 +65,7 @@ class ServiceManager:
             if self._started:
                 told = status if status == told or self._send(status) else None
             elif status.startswith("STATUS=starting"):
-                # Rebuilding the index takes as long as the journal is large.
+                # A rebuild of the index can outlast the start timeout, since its time grows with the journal.
                 self._send(status, f"EXTEND_TIMEOUT_USEC={START_EXTENSION_USEC}")
             else:
                 self._started, told = self._send("READY=1", status), status

@@ -34,7 +34,7 @@ def frames(data: bytes) -> Iterator[bytes]:
 
 
 class Viewers:
-    """Everyone who watches, and the newest commits, which they share."""
+    """All connected viewers, and a cache of the newest commits that they share."""
 
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
@@ -57,7 +57,7 @@ class Viewers:
     def _broadcast(self, committed: Committed) -> None:
         chunk = committed.chunk
         if self._recent and self._recent[-1].last + 1 != chunk.first:
-            self._recent, self._recent_bytes = [], 0  # The node went on from a snapshot.
+            self._recent, self._recent_bytes = [], 0  # The node skipped ahead to a snapshot.
         self._recent.append(chunk)
         self._recent_bytes += len(chunk.data)
         while self._recent_bytes > RECENT_BYTES_MAX or len(self._recent) > RECENT_COMMITS_MAX:
@@ -92,7 +92,7 @@ class Viewer:
         self._takes_all = wanted.passes_all and queries.owners is None
         self._until: int | None = None
         self._catching_up: asyncio.Task[None] | None = asyncio.create_task(self._greet(after, follow))
-        # The read from the cursor on, started while the one before was still being sent.
+        # The next read from disk, started while the previous one was still being sent.
         self._ahead: asyncio.Future[record_search.Found] | None = None
         self.connection.endpoint = self
 
@@ -139,7 +139,7 @@ class Viewer:
                 self._send(Hole(self.cursor + 1, self._queries.first - 1))
                 self.cursor = self._queries.first - 1
                 self._drop_ahead()
-            elif self._is_at_hand(self.cursor + 1):
+            elif self._is_in_memory(self.cursor + 1):
                 chunk = viewers.recent_from(self.cursor + 1, last)
                 self._send(self._queries.own_records(self._wanted.apply(chunk)))
                 self.cursor = chunk.last
@@ -157,9 +157,9 @@ class Viewer:
             log.warning("a viewer waits, since the journal cannot be read: %s", error)
             await asyncio.sleep(RETRY_SECONDS)
         else:
-            # Retention may have trimmed the index meanwhile, and then a gap must be said first.
+            # If retention passed the cursor during the read, discard the result: a gap must be sent first.
             if self.cursor + 1 >= self._queries.first:
-                if reached < last and not self._is_at_hand(reached + 1):
+                if reached < last and not self._is_in_memory(reached + 1):
                     self._ahead = self._read_from(reached, last)
                 for piece in pieces:
                     self._send(piece)
@@ -167,9 +167,9 @@ class Viewer:
         self._catching_up = None
         self.writable()
 
-    def _is_at_hand(self, seq: int) -> bool:
-        """A search is too slow for the event loop, so even the newest records are read on a thread."""
-        # Whose a record is cannot be told while state is read again, and only `_read_disk` can wait.
+    def _is_in_memory(self, seq: int) -> bool:
+        """Whether the record can be sent from memory. Never for a search, which is too slow for the loop."""
+        # A record's owner is unknown while state is being reloaded, and only `_read_disk` can wait for that.
         can_tell = self._queries.owners is None or self._queries.loaded
         return can_tell and not self._wanted.search and self._viewers.is_recent(seq)
 

@@ -94,7 +94,10 @@ class Decider:
                 self._submit(request.ref, self._command(request))
 
     def _submit(self, ref: wire.Ref, command: commands.Control | wire.Error) -> None:
-        """Every request passes here, so none can reach a run that does not exist for the caller."""
+        """Submit a command, limited to the runs that the caller may see.
+
+        Every request passes through here.
+        """
         if isinstance(command, wire.Error):
             self._answer(ref, [command])
             return
@@ -167,7 +170,7 @@ class Decider:
 
 
 def _kind_of(value: object) -> str | None:
-    """An adapter hands the field to its agent as it is, and the agent expects what it wrote itself."""
+    """Name a value's JSON type. An edit must keep it, since the agent gets the field unconverted."""
     return _KINDS.get(type(value))
 
 

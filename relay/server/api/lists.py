@@ -24,7 +24,7 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 
 def up_to_date(handler: Handler) -> Handler:
-    """A node that has lost its cluster still answers, and says that it may be behind."""
+    """Catch up with the cluster before answering. If that fails, answer anyway and mark it as stale."""
 
     @wraps(handler)
     async def answer(request: Request) -> Response:

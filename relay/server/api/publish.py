@@ -20,14 +20,15 @@ from relay.server.state.hub import RECORD_BYTES, Unavailable
 from relay.server.state.order import Reply
 from relay.wire import Close, Message
 
-# A publisher gets this much of the event loop at a time, however large its frames.
+# The most that one publisher submits before others get the event loop, however large its frames.
 TURN_BYTES_MAX = 256 << 10
-# Too little to be worth cutting into turns.
+# A read up to this size is submitted at once, without being split into turns.
 SMALL_READ_BYTES = 4096
 MESSAGES_IN_A_FRAME_MAX = 256
-# A peer that ignores a ping for this long, but has not hung up either, is taken to be there.
+# A peer that neither answers a ping nor hangs up within this time is assumed to be alive.
 PROOF_SECONDS_MAX = 3.0
-# `relay send` works its earlier rejections out for itself, and version 0.1 fails on being told them again.
+# These streams are not sent their earlier rejections: `relay send` works them out, and version 0.1 fails if
+# it gets them again.
 _FILE_STREAM = re.compile(r"file-[0-9a-f]{12}-\d+")
 
 
@@ -46,15 +47,15 @@ def serve(request: Request) -> None:
     understands_held = request.flag("held")
     history, trusted = request.flag("history"), caller.role is None
     opening = commands.Open(units.now(), run, stream, caller.name, labels, trusted, settings.max_labels)
-    # What a later version offers is passed over, so that its clients still connect.
+    # Unknown values are ignored, so that clients of later versions can still connect.
     if messages.TAKES in request.query.get("takes", "").split(",") and not history:
         opening.takes = [messages.TAKES]
     if hub.may_lag:
-        raise Unavailable(hub.trouble)  # Refused outright, a client or proxy moves on to the next node.
+        raise Unavailable(hub.trouble)  # A refused handshake makes a client or proxy try the next node.
     if hub.trouble is None and (refusal := request.queries.refusal(opening)):
         raise Refusal(HTTPStatus.FORBIDDEN if refusal.by else HTTPStatus.BAD_REQUEST, refusal.message)
     if limit := (account := request.services.quotas.account(caller.name)).limit_on_opening(run, stream):
-        # Not 503, for which a proxy would take this node from every other token too.
+        # Not 503, which would make a proxy stop using this node for all other tokens too.
         raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, account.refuse(limit), {"Retry-After": "3"})
     if request.upgrade(hub.order.fit_frame(settings.max_frame_size)):
         PublishEndpoint(request, opening, history, dialect or "", understands_held)
@@ -88,9 +89,9 @@ class PublishEndpoint:
         self._account.arrive(opening.run, opening.stream)
         self._understands_held = understands_held
         self._held: HeldLines | None = None
-        # From the welcome, and 0 until then.
+        # The run's seq from the welcome, or 0 before the welcome.
         self._run_seq = 0
-        # What was read but not yet submitted. While any is left the socket is not read, which bounds it.
+        # Data that was read but not yet submitted. The socket is not read while any is left, which bounds it.
         self._frames: deque[bytes] = deque()
         self._offset = 0
         self._lines: list[bytes] = []
@@ -105,7 +106,7 @@ class PublishEndpoint:
         self._limits = commands.Limits(
             int(settings.max_pending_size), int(settings.max_pending_total_size), settings.max_pending_total
         )
-        # While the peer has yet to show that it is still there: the fence that its stream had before.
+        # Set while a ping checks that the peer is alive: the stream's fence before the ping, and the timeout.
         self._proving: tuple[int | None, asyncio.TimerHandle] | None = None
         fence = self._fence()
         # Another node may have a connection for any stream of a run that exists.
@@ -121,9 +122,10 @@ class PublishEndpoint:
         return None
 
     def _ask_for_proof(self) -> None:
-        """A handshake may be read long after its client gave up on it, as when this daemon was paused.
+        """Ping the peer before it takes over a stream.
 
-        It must not displace that client's newer connection, so the peer is pinged first.
+        A handshake may be read long after its client gave up on it, as when this daemon was paused. Such a
+        stale connection must not displace the client's newer one.
         """
         if self._frames:
             self._open(self._fence())
@@ -167,17 +169,17 @@ class PublishEndpoint:
     def tell(self, message: Message) -> None:
         if isinstance(message, wire.Told):
             self.hand_messages()
-        # Until the welcome, nothing: it is followed by all that is owed.
+        # Before the welcome, messages are dropped: the welcome is followed by all that the stream is owed.
         elif self._run_seq:
             if self._ack and isinstance(message, wire.Cancelled | wire.Held):
-                # So the client can tell which lines are held, and whether its latest prompt lifts a cancel.
+                # Ack first, so the client knows which lines are held, and if its prompt lifted a cancel.
                 self._outbox.append(wire.encode(wire.Ack(self._ack)))
                 self._ack = 0
             self._outbox.append(wire.encode(message))
             self._flush_soon()
 
     def hand_messages(self) -> None:
-        """Send the messages that this connection has not had, if it is the one that takes them now."""
+        """Send the messages that this connection has not had yet, if it is the run's message taker."""
         if not self._run_seq:
             return
         if owed := self._queries.messages_for(self, self._opening.run, self._last_handed, units.now()):
@@ -191,7 +193,7 @@ class PublishEndpoint:
         self._pace()
 
     def close(self, code: int, reason: str) -> None:
-        # Lines that were read but not submitted are the client's to send again, after the next welcome.
+        # The client sends unsubmitted lines again after its next welcome.
         self._frames.clear()
         self._lines = []
         self._connection.close(code, reason)
@@ -264,7 +266,10 @@ class PublishEndpoint:
         self._pace()
 
     def _submit_within_quota(self, lines: list[bytes]) -> None:
-        """The next turn waits for this one's reply: in a cluster, only then do its lines count."""
+        """Submit the lines that fit the quota, and hold the rest.
+
+        The next turn waits for the reply, because in a cluster the lines count against the quota only then.
+        """
 
         def replied(replies: list[Message]) -> None:
             self._replied(replies)
@@ -315,7 +320,8 @@ class PublishEndpoint:
         return lines
 
     def _pace(self) -> None:
-        # Acks fold into the newest, but rejections would pile up behind a client that does not read.
+        # Also pause for a client that does not read: only the newest ack is kept, but rejections would pile
+        # up.
         self._connection.hold_reading(bool(self._frames or self._lines) or not self._connection.is_writable)
 
     def _opened(self, replies: list[Message]) -> None:

@@ -20,7 +20,7 @@ class Request(HttpRequest):
         self.caller = caller
         # The parts of the path that the route's pattern names.
         self.parts = parts
-        # A handler has no other way to read, so it cannot show a caller more than is theirs.
+        # Handlers read only through these, so they cannot show a caller runs that it may not see.
         self.queries = Queries(self.services.hub, caller.owners)
         self.catalog = Catalog(self.queries, self.services.policy, self.services.settings)
         self.run_lists = RunLists(self.queries, self.catalog, self.services.policy)

@@ -26,7 +26,7 @@ class Route:
     pattern: str
     # None where no token is needed.
     role: wire.Role | None
-    # An HTTP handler is a coroutine function. A WebSocket's is a plain one, which upgrades the connection.
+    # A coroutine function for HTTP. For a WebSocket, a plain function that upgrades the connection.
     handler: Callable[[Request], Awaitable[http11.Response] | None]
     websocket: bool = False
 
@@ -70,7 +70,7 @@ log = logging.getLogger(__name__)
 
 
 def routes_for(listeners: list[Listener]) -> tuple[tuple[Route, ...], tuple[Route, ...]]:
-    """For the main address, and for that of the metrics, which takes them off the main one."""
+    """Return the routes of the main listener and of the metrics listener. Only one serves `/metrics`."""
     apart = any(listener.for_metrics for listener in listeners)
     main = tuple(route for route in ROUTES if not (apart and route is METRICS_ROUTE))
     return main, (METRICS_ROUTE, *HEALTH_ROUTES)
@@ -127,14 +127,18 @@ class Router:
         raise Refusal(HTTPStatus.NOT_FOUND, "there is no such route")
 
     def _reserve_for(self, request: Request, route: Route) -> int:
-        """Whatever publishers hold, a person gets in. Half of that room is for decisions alone."""
+        """Return how many connections beyond the limit this request may use.
+
+        The reserve lets people in however many publishers are connected. Half of it is only for
+        `/v1/control`.
+        """
         room = self._services.acceptor.people_max
         if route.role == "decide":
             return room
         return room // 2 if request.caller.role == "decide" or route.handler is dashboard.feed else 0
 
     def _websockets(self) -> int:
-        """Counted exactly only near the limit."""
+        """Count the open WebSockets. Below the limit, the count of all connections is a cheap upper bound."""
         connections = self._services.connections
         if len(connections) < self._websockets_max:
             return len(connections)

@@ -61,7 +61,7 @@ def addition(request: Request, asked: wire.AddRuleRequest) -> commands.AddRule |
 def removal(request: Request, asked: wire.RemoveRuleRequest) -> commands.RemoveRule | wire.Error:
     name, queries, only_own = asked.name, request.queries, request.caller.owners is not None
     in_file = not only_own and any(rule.name == name for rule in request.services.policy.rulebook.of_file)
-    # The file may have been given a name that a rule of the journal already had.
+    # If a rule in the journal has the same name as one in the file, the journal's rule is removed.
     if in_file and queries.loaded and name not in queries.journal_rules():
         return wire.Error("invalid", f"the rule {name} is in the settings file: remove it there, and reload")
     return commands.RemoveRule(units.now(), name, request.caller.name, seq=asked.seq)

@@ -1,4 +1,4 @@
-"""The routes that say how the daemon is, and whom it takes the caller for."""
+"""The routes for health, metrics and the caller's identity."""
 
 from http import HTTPStatus
 
@@ -32,7 +32,7 @@ async def whoami(request: Request) -> Response:
 
 
 async def publisher(request: Request) -> Response:
-    """What an agent needs to know, without starting a run to find out."""
+    """Describe the caller's token, the dialects and any quota reached, without starting a run."""
     caller, hub = request.caller, request.services.hub
     if hub.trouble:
         return plain(HTTPStatus.SERVICE_UNAVAILABLE, hub.trouble)

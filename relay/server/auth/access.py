@@ -28,7 +28,7 @@ SUBPROTOCOL = "relay.v1"
 TOKEN_SUBPROTOCOL = "relay.token."
 TOKEN_HEADER = "Relay-Token"
 SWEEP_SECONDS = 0.25
-# For a peer that has lost its token to read why. One that reads nothing is cut off.
+# How long a peer whose token has ended gets to read the close reason before it is cut off.
 FAREWELL_SECONDS = 1
 REFUSAL_LOG_SECONDS = 10
 
@@ -45,9 +45,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Caller:
     name: str
-    # None under --no-auth, where anything goes.
+    # None under --no-auth, where everything is allowed.
     role: Role | None = None
-    # What the handshake's answer must name, for a browser that offered subprotocols.
+    # The subprotocol to name in the handshake's response, if the browser offered any.
     subprotocol: str | None = None
     # Patterns for the publishing tokens whose runs the caller may see. None stands for all.
     owners: tuple[str, ...] | None = None
@@ -62,7 +62,7 @@ class Access:
         self.keyring = None if settings.no_auth else Keyring(TokenFile(settings.data_path))
         self.refusals: Counter[str] = Counter()
         self._quiet_until: dict[str, float] = {}
-        # The keys that connections have signed in with, so that a sweep need not visit each connection.
+        # The keys that connections have signed in with. A sweep checks these instead of every connection.
         self._in_use: set[str] = set()
 
     def admit(self, request: HttpRequest, role: Role | None) -> Caller:
@@ -107,7 +107,10 @@ class Access:
                     asyncio.get_running_loop().call_later(FAREWELL_SECONDS, connection.transport.abort)
 
     def _state_of(self, credential: Credential) -> str:
-        """A refusal is final for an agent, so a brief jump of the clock must not expire its token."""
+        """Return the token's state by the steady clock.
+
+        A refusal is final for an agent, so a brief jump of the wall clock must not expire its token.
+        """
         entry, steady = credential.entry, units.to_instant(self._clock.now())
         return entry.state(units.now() if entry.changed_at > steady else steady)
 
@@ -118,7 +121,7 @@ class Access:
     def _check_site(self, request: HttpRequest) -> None:
         headers = request.raw.headers
         hosts = [host.lower() for host in headers.get_all("Host")]
-        # A page whose name was pointed at 127.0.0.1 has an Origin that matches its Host.
+        # Guards against DNS rebinding, where a page's Origin matches its Host and would pass the check below.
         if self.keyring is None and not all(is_loopback(_hostname(host)) for host in hosts):
             message = "under --no-auth the relay answers only to localhost and loopback addresses"
             raise self._refuse(request, "host", message)
@@ -131,13 +134,13 @@ class Access:
                 raise self._refuse(request, "origin", message)
 
     def _public_site(self, scheme: str) -> list[str]:
-        """For a proxy that rewrites Host."""
+        """Return the host of `public_url`, which is needed behind a proxy that rewrites Host."""
         public = urlsplit((self.settings.public_url or "").lower())
         return [public.netloc] if public.scheme == scheme else []
 
     def _refuse(self, request: HttpRequest, reason: str, message: str) -> Refusal:
         self.refusals[reason] += 1
-        # Whoever reaches the port can be refused, and must not be able to fill the log that way.
+        # Rate-limited, or anyone who can reach the port could fill the log.
         if time.monotonic() >= self._quiet_until.get(reason, 0):
             self._quiet_until[reason] = time.monotonic() + REFUSAL_LOG_SECONDS
             peer = request.connection.transport.get_extra_info("peername") or ("an unknown address",)
@@ -149,7 +152,7 @@ class Access:
 
 
 def _secret(headers: Headers, subprotocols: list[str]) -> str | None:
-    # The page's two ways come first: a browser may add the Basic credentials of a proxy in front.
+    # Check the dashboard's two methods first, since a browser may also send Basic credentials for a proxy.
     for name in subprotocols:
         if name.startswith(TOKEN_SUBPROTOCOL):
             return name.removeprefix(TOKEN_SUBPROTOCOL)

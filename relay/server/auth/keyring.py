@@ -1,4 +1,4 @@
-"""The daemon's view of the token file, which follows the file as commands change it."""
+"""The daemon's copy of the token file, which is read again whenever the file changes."""
 
 import logging
 from dataclasses import dataclass
@@ -21,19 +21,19 @@ class Keyring:
         self._file = file
         self._version = file.version()
         self._credentials: dict[str, Credential] = {}
-        # Whether the file, as it is now, could not be read. What it said last stays in force.
+        # Whether the latest read of the file failed. The tokens from the last good read stay in force.
         self.stale = False
         self.entries: list[Entry] = []
         self._take(file.entries())
 
     def find(self, key: str) -> Credential | None:
-        """By hash, so the time that a look-up takes says nothing about any secret."""
+        """Look a token up by its hash, so that timing reveals nothing about any secret."""
         return self._credentials.get(key)
 
     def still_holds(self, name: str, since: str, now: str) -> bool:
         """Whether the token that had this name at `since` still works, under any of its secrets.
 
-        A rotation keeps a token. One that was created under the name of a revoked one is another.
+        A rotated token is the same token. A new token that reuses the name of a revoked token is not.
         """
         entries = self._by_name.get(name, ())
         successor = any(entry.revoked_at for entry in entries) and all(

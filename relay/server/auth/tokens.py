@@ -25,17 +25,17 @@ from relay.wire import Role
 State = Literal["active", "expired", "revoked"]
 
 FILE_NAME = "tokens.json"
-# Format 2 added `runs_of`, which an older relay would pass over: it would show such a token all runs.
+# Format 2 added `runs_of`. An older relay would ignore the field, and show all runs to a limited token.
 FORMAT = 2
 SECRET_BYTES = 24
 LIFETIME_SECONDS_MAX = 100 * 365 * 86400
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
 PATTERN = re.compile(r"[A-Za-z0-9*][A-Za-z0-9._@*-]{0,63}")
 PATTERNS_MAX = 100
-# What the daemon itself puts in `by` and `owner`.
+# Names that the daemon itself puts in `by` and `owner`.
 RESERVED_NAMES = ("local", "relay")
 
-# As `units.now` spells them, so that they compare as text.
+# The form that `units.now` writes, so that instants compare as text.
 Instant = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z$")]
 
 
@@ -53,14 +53,14 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     changed_at: Instant
     expires_at: Instant | None = None
     revoked_at: Instant | None = None
-    # A deciding token's `view_only` form, hashed alike.
+    # The hash of a deciding token's `view_only` form.
     view_key: str | None = None
-    # Patterns for the publishing tokens to whose runs it is limited. None stands for all.
+    # Patterns for the publishing tokens whose runs this token may see. None stands for all.
     runs_of: tuple[str, ...] | None = None
 
     @property
     def format(self) -> int:
-        """The oldest format that can hold it."""
+        """The oldest file format that can hold this entry."""
         return 1 if self.runs_of is None else 2
 
     def state(self, now: str) -> State:
@@ -82,7 +82,7 @@ def key_of(secret: str) -> str:
 
 
 def view_only(secret: str) -> str:
-    """A token that views under a deciding token's name, dies with it, and does not give it away."""
+    """Derive a view token from a deciding token. It has the same name and lifetime, and hides the secret."""
     return f"relay_view_{key_of(f'view:{secret}')[: 2 * SECRET_BYTES]}"
 
 
@@ -91,7 +91,10 @@ class TokenFile:
         self.path = data_dir / FILE_NAME
 
     def entries(self) -> list[Entry]:
-        """All, oldest first, with the revoked and expired. The file is replaced whole, so takes no lock."""
+        """Read all entries, oldest first, including revoked and expired ones.
+
+        This needs no lock, because the file is replaced atomically.
+        """
         try:
             data = self.path.read_bytes()
             if (found := msgspec.json.decode(data, type=_Header).format) > FORMAT:
@@ -108,7 +111,7 @@ class TokenFile:
             raise TokenError(f"{self.path} is damaged ({error}): {remedy}") from None
 
     def version(self) -> object:
-        """A value that differs after every change, for the price of one `stat`."""
+        """Return a value that changes whenever the file does. It costs one `stat`."""
         try:
             status = self.path.stat()
         except OSError as error:
@@ -116,9 +119,10 @@ class TokenFile:
         return status.st_ino, status.st_ctime_ns, status.st_size
 
     def merge(self, others: Iterable[Entry]) -> list[Entry]:
-        """Take in another copy's entries, and return those that were news. The order of merges is immaterial.
+        """Merge another copy's entries, and return those that changed this copy. Merges commute.
 
-        The newest change wins, but nothing undoes a revocation: clocks differ, and so may what a node knew.
+        The newest change wins, except that a revocation is final: a change that looks newer may come from a
+        node whose clock is ahead, or that had not seen the revocation.
         """
         with self._changing() as entries:
             news = {}
@@ -130,7 +134,7 @@ class TokenFile:
     def create(
         self, name: str, role: Role, lifetime: float | None = None, runs_of: Sequence[str] | None = None
     ) -> str:
-        """Returns the secret, which is kept nowhere."""
+        """Create a token and return its secret, which is not stored."""
         if not NAME.fullmatch(name):
             rule = "1 to 64 letters, digits or ._@-, starting with a letter or digit"
             raise TokenError(f"{name!r} cannot be a token's name, which is {rule}")
@@ -147,7 +151,7 @@ class TokenFile:
             return _issue(entries, name, role, patterns, now, lifetime)
 
     def rotate(self, name: str, overlap: float, lifetime: float | None = None) -> str:
-        """A new secret for the name. The old ones last `overlap` seconds more, at most."""
+        """Issue a new secret for the token. Its old secrets expire within `overlap` seconds."""
         with self._changing() as entries:
             now, old = units.now(), _unrevoked(entries, name)
             newest, cutoff = old[-1], _after(now, overlap)
@@ -159,7 +163,7 @@ class TokenFile:
             return _issue(entries, name, newest.role, newest.runs_of, _stamp(newest, now), lifetime)
 
     def revoke(self, name: str) -> None:
-        """Every secret of the name, also those that a rotation left."""
+        """Revoke all of the token's secrets, including those from before a rotation."""
         with self._changing() as entries:
             now = units.now()
             for entry in _unrevoked(entries, name):
@@ -170,7 +174,7 @@ class TokenFile:
         directory = self.path.parent
         try:
             disk.make_directory(directory)
-            # On the directory, since the file is replaced. The daemon's own lock is on journal/.
+            # Lock the directory, since the file is replaced. The daemon's own lock is on journal/.
             lock = os.open(directory, os.O_RDONLY)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX)
@@ -243,7 +247,7 @@ def _after(instant: str, seconds: float) -> str:
 
 
 def _stamp(entry: Entry, now: str) -> str:
-    """Later than the entry's last change, even if another node's clock made that one."""
+    """Return a time after the entry's last change, even if that came from a node whose clock is ahead."""
     return max(now, _after(entry.changed_at, 0.001))
 
 

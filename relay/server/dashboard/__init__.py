@@ -1,1 +1,1 @@
-"""The page, and what it is sent. They ship together, so none of this is an API for other programs."""
+"""The dashboard and its data. The two ship together, so none of this is an API for other programs."""

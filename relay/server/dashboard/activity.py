@@ -1,4 +1,4 @@
-"""How many events came in lately, for the page's chart."""
+"""Recent event rates, for the dashboard's chart."""
 
 import time
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ BUCKETS = 60
 
 
 class Activity:
-    """Counted by publishing token, so that each page is shown only its own."""
+    """Counts events by publishing token, so that a page's chart covers only the runs that it may see."""
 
     def __init__(self) -> None:
         self._by_owner: defaultdict[str, Counter[int]] = defaultdict(Counter)

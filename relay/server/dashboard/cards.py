@@ -16,18 +16,18 @@ Row = dict[str, Any]
 
 
 def status(view: ApprovalView) -> Row:
-    """All that can change about an approval, with what names it."""
+    """Return the fields that identify an approval or can change, without the call's content."""
     row: Row = msgspec.to_builtins(msgspec.structs.replace(view, input={}))
     del row["input"], row["reason"]
     return row | {"verdict": outcomes.verdict(view), "sequel": outcomes.sequel(view)}
 
 
 def request_in_short(view: ApprovalView, call: Asked) -> Row:
-    """What was asked, which never changes. A call that is set aside has no `parts`: the page fetches them."""
+    """Return the fields that never change. A large call has no `parts`, so the page fetches them."""
     whole = {"reason": "", "parts": None} if call.stored else _request_in_full(view)
     kind = _kind(view)
     return {
-        # Only calls share a card: a question or a plan is read with its own run in mind.
+        # Only identical calls are grouped on one card. A question or a plan depends on its own run.
         "likeness": likeness(view, call.stored.digest if call.stored else "") if kind == "call" else None,
         "kind": kind,
         "summary": summary(view, call),
@@ -50,7 +50,7 @@ def _request_in_full(view: ApprovalView) -> Row:
 
 
 def _field_to_edit(name: str, value: object) -> Row:
-    """A value that is no text is edited as JSON."""
+    """Describe an editable field. A value that is not a string is edited as JSON."""
     if isinstance(value, str):
         return {"name": name, "text": value, "json": False}
     return {"name": name, "text": msgspec.json.format(msgspec.json.encode(value)).decode(), "json": True}

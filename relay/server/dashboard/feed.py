@@ -1,7 +1,7 @@
 """The page's feed: a snapshot of what is live, and then only the fields that changed, a few times a second.
 
-Pages that may see the same runs share one mirror and the same frames. Nothing is mirrored while none is open.
-Nothing queues for a slow page either: it misses updates, and gets a new snapshot when it can take one.
+Pages that may see the same runs share one `Feed` and its frames. Without an open page there is no feed.
+Nothing is queued for a slow page: it misses updates, and gets a new snapshot once it can read again.
 """
 
 import asyncio
@@ -28,12 +28,12 @@ from relay.server.state.hub import Committed, Hub, Unavailable
 from relay.server.state.queries import Queries
 from relay.server.state.store import DISK_ERRORS
 
-# A request reaches the page after the shortest pause. A busy fleet's rows take the longest.
+# Pauses between updates. Requests wait the shortest. Runs wait longer the more of them have changed.
 PAUSE_SECONDS_MIN = 0.05
 TICK_SECONDS = 0.2
 PAUSE_SECONDS_MAX = 1.0
 PAUSE_SECONDS_PER_RUN = 0.004
-# Some changes have no record (a run is lost, a deadline is set), so rows are also looked at in turn.
+# Some changes have no record (a run is lost, a deadline is set), so all rows are also polled in turn.
 ROWS_PER_TURN = 250
 ROWS_PER_TICK_MAX = 1000
 MESSAGE_BYTES = 1 << 20
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 
 
 class Mirror(Generic[Key]):
-    """The rows that pages have been sent."""
+    """A copy of the rows as pages have them, from which the changes are worked out."""
 
     def __init__(self) -> None:
         self.rows: dict[Key, Row] = {}
@@ -53,7 +53,7 @@ class Mirror(Generic[Key]):
         self._turn: deque[Key] = deque()
 
     def take_due(self) -> set[Key]:
-        """Not all at once, or a large fleet would hold up the event loop."""
+        """Take a bounded number of the due keys, so that a large fleet does not hold up the event loop."""
         due = (
             set(sorted(self.due)[:ROWS_PER_TICK_MAX]) if len(self.due) > ROWS_PER_TICK_MAX else set(self.due)
         )
@@ -67,9 +67,9 @@ class Mirror(Generic[Key]):
                 self.due.add(key)
 
     def update(self, key: Key, row: Row, live: bool) -> Row:
-        """The fields that changed. A row that is over is sent this once more, and forgotten."""
+        """Store a row and return the fields that changed. A row that is no longer live is then forgotten."""
         known = self.rows.get(key, {})
-        # A page takes a change only for a row that it has had whole.
+        # A page applies a change only to a row that it has had in full, so mark the first version.
         row = row if known else row | {"whole": True}
         changed = {name: value for name, value in row.items() if name not in known or known[name] != value}
         if live:
@@ -85,7 +85,7 @@ class Page:
     def __init__(self, connection: Connection, everyone: set["Page"]) -> None:
         self.connection = connection
         self.in_step = False
-        # The rows that its snapshot had no room for, and what it was sent while it read nothing.
+        # The keys of rows that did not fit in its snapshot, and the bytes sent since its socket filled up.
         self.owed: deque[str | int] = deque()
         self.missed_bytes = 0
         self._everyone = everyone
@@ -139,7 +139,7 @@ class Feed:
         self._activity = activity
         self._pages: set[Page] = set()
         self._wake = asyncio.Event()
-        # No approval has changed after this seq. It tells a page that its history is out of date.
+        # The last commit that changed an approval. It tells a page when its history is out of date.
         self._approvals_seq = hub.head
         self._forget()
 
@@ -159,7 +159,7 @@ class Feed:
                 self._wake.set()
 
     async def run(self) -> None:
-        """Returns once its last page has closed."""
+        """Send updates until the last page has closed."""
         while self._pages:
             with suppress(TimeoutError):
                 async with asyncio.timeout(TICK_SECONDS):
@@ -168,7 +168,7 @@ class Feed:
             try:
                 await self._tick()
             except Exception as error:
-                # The page is not worth the daemon: whatever went wrong, agents must go on being served.
+                # A failure in the feed must not stop the daemon, which agents depend on.
                 self._hub.note_error(error)
                 expected = isinstance(error, (Unavailable, *DISK_ERRORS))
                 if not expected:
@@ -271,7 +271,8 @@ class Feed:
                     updates = self._updates(runs, approvals) or [self._frame("update", [], [])] * pulse_due
                 for update in updates:
                     connection.send_frame(update)
-                # A snapshot fills the socket of a slow page, which would then start over for ever.
+                # A snapshot can fill a slow page's socket. Without this allowance, that page would get one
+                # new snapshot after another.
                 page.missed_bytes = (
                     0 if connection.is_writable else page.missed_bytes + sum(map(len, updates))
                 )
@@ -285,7 +286,7 @@ class Feed:
         return frames
 
     def _send_snapshot(self, page: Page) -> None:
-        """It has the first rows, and updates bring the rest. Requests come first, each after its run."""
+        """Send the first rows, and leave the rest to updates. Requests come first, each after its run."""
         approvals = sorted(self._approvals.rows)
         asking = chain.from_iterable((self._approvals.rows[number]["run"], number) for number in approvals)
         page.owed, page.in_step, page.missed_bytes = (
@@ -317,7 +318,7 @@ class Feed:
 
 
 def _take(rows: Iterator[Row]) -> tuple[list[Raw], list[Raw]]:
-    """The runs and the approvals for one message."""
+    """Encode rows until one message is full. Return its runs and its approvals."""
     runs: list[Raw] = []
     approvals: list[Raw] = []
     size = 0

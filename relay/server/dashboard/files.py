@@ -36,14 +36,14 @@ _HEADERS = {
 
 @cache
 def _files() -> dict[str, bytes]:
-    """Read once: a path in a request never reaches the file system."""
+    """Read all files once, so that a path in a request never reaches the file system."""
     paths = sorted(path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
     return {path.relative_to(_STATIC).as_posix(): path.read_bytes() for path in paths}
 
 
 @cache
 def edition() -> str:
-    """Changes with any file, so that a tab left open across an upgrade knows to load itself again."""
+    """A hash of all the files, by which a tab left open across an upgrade knows to reload."""
     return hashlib.sha256(b"".join(_files().values())).hexdigest()[:16]
 
 

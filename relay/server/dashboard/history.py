@@ -1,4 +1,4 @@
-"""Requests that wait no longer, and calls that a grant let through: who decided, and what came of it."""
+"""The History page's data: past requests and granted calls, with who decided and the result."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ from relay.text import one_line
 from relay.views import ApprovalView
 
 PAGE = 100
-# The index passes on what may match. After so many pages of that, a search gives what it has, with a cursor.
+# The index only narrows a search down. After this many pages of candidates, return the matches so far.
 PAGES_MAX = 20
 
 
 def _allowed(view: ApprovalView) -> bool | None:
-    """As the row's verdict has it, which is the relay's decision even where the harness did otherwise."""
+    """Whether the row shows as allowed. The relay's decision counts, even if the harness did otherwise."""
     return view.decision.allow if view.decision else None if outcomes.unanswered(view) else view.allow
 
 
@@ -46,7 +46,7 @@ class History:
     results: Results
 
     async def page(self, query: ApprovalQuery, before: int) -> Row:
-        """Newest first."""
+        """Return one page of matching approvals, newest first."""
         rows: list[Row] = []
         terms = query.terms
         for _ in range(PAGES_MAX):

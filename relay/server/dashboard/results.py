@@ -1,4 +1,4 @@
-"""Whether a call that was asked for then ran, and how it ended. Only the journal knows, so it is read."""
+"""Finds out from the journal's records whether a requested call ran, and how it ended."""
 
 from collections import OrderedDict
 from functools import partial
@@ -19,10 +19,10 @@ FIRST_READ_SEQS = 32
 
 
 class Results:
-    """Keeps its answers, since an open history asks for the same ones again and again."""
+    """Caches its answers, since an open History page asks for the same ones repeatedly."""
 
     def __init__(self) -> None:
-        # With the run's last seq at the time, or None where the answer can no longer change.
+        # Each result with the run's last seq when it was read, or with None if the result is final.
         self._known: OrderedDict[tuple[int, str], tuple[str | None, int | None]] = OrderedDict()
 
     async def of(self, queries: Queries, approval: ApprovalView) -> str | None:
@@ -40,7 +40,7 @@ class Results:
 
 
 async def _read(queries: Queries, approval: ApprovalView, last: int) -> tuple[str | None, bool]:
-    """The result as of that seq, and whether it is final."""
+    """Return the call's result as of seq `last`, and whether that is final."""
     calls, number = Calls(), approval.approval
     # A call that had no result before the next prompt is not running any more.
     prompted = False

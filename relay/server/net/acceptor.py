@@ -1,7 +1,7 @@
-"""Accepts connections, within what the limit on open files leaves over from the journal.
+"""Accepts connections, leaving enough file descriptors for the journal.
 
-The daemon accepts for itself, since a server of the event loop's would take any number of connections, and
-would hide those that are still in their TLS handshake.
+The daemon calls `accept` itself, because an asyncio server accepts any number of connections, and hides those
+that are still in their TLS handshake.
 """
 
 import asyncio
@@ -21,15 +21,15 @@ from relay.server.net.large_frames import LargeFrames
 from relay.server.net.listeners import BACKLOG, Listener, is_dead
 from relay.wire import Close
 
-# Kept back from connections of every kind, for the journal, the index and notifications.
+# File descriptors that connections may not use, kept for the journal, the index and notifications.
 DESCRIPTORS_RESERVED = 64
 SOCKETS_MIN = 8
-# Kept back from WebSockets, for health checks and for telling the rest to try again.
+# Sockets that WebSockets may not use, kept for health checks and for answering "try again".
 REQUESTS_RESERVED = 16
 PEOPLE_RESERVED = 64
 ACCEPTS_PER_TURN = 64
 PAUSE_SECONDS = 0.05
-# When there is no room, a connection that has had this long to become a WebSocket makes way.
+# At the socket limit, connections older than this that have not become WebSockets are dropped.
 GRACE_SECONDS = 0.5
 STOP_SECONDS_MAX = 1.5
 
@@ -61,7 +61,7 @@ class _Accepted(Connection):
         if self in self._acceptor.connections:
             self.transport.abort()
         else:
-            # Amid the handshake the descriptor is the event loop's, which closes it on seeing the end.
+            # During the TLS handshake the event loop owns the descriptor, and closes it on seeing EOF.
             with suppress(OSError):
                 self.socket.shutdown(socket.SHUT_RDWR)
 
@@ -69,14 +69,14 @@ class _Accepted(Connection):
 class Acceptor:
     def __init__(self, listeners: list[Listener], tls: ssl.SSLContext | None, max_connections: int) -> None:
         self.listeners = listeners
-        # For connections from now on. Those that are open keep the certificate that they began with.
+        # Used for new connections. Open connections keep the certificate that they began with.
         self.tls = tls
         # By `Listener.for_metrics`.
         self.routes: dict[bool, Route] = {}
         self.connections: set[Connection] = set()
         self.accepted: set[_Accepted] = set()
         spare = max(_raise_descriptor_limit() - DESCRIPTORS_RESERVED, SOCKETS_MIN)
-        # Beyond that many, there is still room for people.
+        # Connections beyond `websockets_max` that are reserved for people.
         self.people_max = min(PEOPLE_RESERVED, spare // 4)
         self.websockets_max = min(
             max_connections, spare - self.people_max - min(REQUESTS_RESERVED, spare // 4)
@@ -92,7 +92,7 @@ class Acceptor:
         self._resume()
 
     def close_listeners(self) -> None:
-        """Accept no more. On a socket of systemd's, whoever comes now waits for the next process."""
+        """Stop accepting. On a socket from systemd, new clients wait for the next process."""
         self._stop_accepting()
         for listener in self.listeners:
             listener.socket.close()
@@ -147,7 +147,10 @@ class Acceptor:
                 self.accepted.discard(connection)
 
     def _make_room(self) -> None:
-        """Newcomers wait in the kernel's backlog meanwhile, where they cost no descriptor."""
+        """Pause accepting, and drop old connections that are not WebSockets.
+
+        New clients wait in the kernel's backlog meanwhile, where they use no descriptor.
+        """
         self._stop_accepting()
         self._paused = asyncio.get_running_loop().call_later(PAUSE_SECONDS, self._resume)
         cutoff = time.monotonic() - GRACE_SECONDS
@@ -167,7 +170,7 @@ class Acceptor:
 
 
 def _raise_descriptor_limit() -> int:
-    """As far as allowed. Returns the limit."""
+    """Raise the limit on open files as far as allowed, and return it."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(

@@ -30,9 +30,9 @@ from relay.wire import Close
 
 REQUEST_SECONDS_MAX = 10
 CLOSE_SECONDS_MAX = 2
-# For an answer over a slow link.
+# How long an HTTP response may take, allowing for a slow link.
 ANSWER_SECONDS_MAX = 60
-# For a viewer that has been sent all that it asked for, and may be printing it into a pager.
+# How long a viewer may take to read the rest of a finished replay. It may be printing into a pager.
 UNREAD_HISTORY_SECONDS_MAX = 3600
 PINGS_UNANSWERED_MAX = 2
 WRITE_BUFFER_BYTES = 256 << 10
@@ -45,7 +45,7 @@ allow_header_lines(HEAD_BYTES_MAX)
 
 _PONG = b"\x8a"
 
-# Its debug output holds tokens and event content, and its info output is noise.
+# websockets logs tokens and event content at debug level, and noise at info level.
 _protocol_log = logging.getLogger("relay.websockets")
 _protocol_log.setLevel(logging.WARNING)
 
@@ -53,7 +53,7 @@ _protocol_log.setLevel(logging.WARNING)
 class Endpoint(Protocol):
     """What serves a WebSocket."""
 
-    # A peer that misses a ping is dropped. Viewers are left to TCP, since they may be far behind.
+    # Whether to drop a peer that misses pings. Viewers may be far behind, so TCP detects their loss instead.
     must_answer_pings: bool
 
     def received(self, messages: list[bytes]) -> None: ...
@@ -69,7 +69,7 @@ class Connection(asyncio.Protocol):
         large_frames: LargeFrames,
     ) -> None:
         self._large_frames = large_frames
-        # Read since the last whole message, and whether that has to wait for a turn among large frames.
+        # Bytes read since the last whole message, and whether reading waits for a turn in `LargeFrames`.
         self._partial_bytes = 0
         self._waits_for_turn = False
         self._held_by_endpoint = False
@@ -124,7 +124,7 @@ class Connection(asyncio.Protocol):
         return self._splitter is None or self._splitter.in_mid_frame or in_mid_message(self._protocol)
 
     def _limit_head(self, data: bytes) -> None:
-        """websockets has one limit for the URL and for each header, and none for them all."""
+        """Bound the URL and the whole head. websockets has only one limit, which applies to each line."""
         if self._in_first_line:
             first_line, newline, _ = data.partition(b"\n")
             self._in_first_line = not newline
@@ -144,7 +144,7 @@ class Connection(asyncio.Protocol):
                 if self.transport.is_closing():
                     break
                 self._route(self, event)
-                # A client that sent frames without waiting for the handshake is left to websockets alone.
+                # A client that sent frames before the handshake's response does not get the fast path.
                 if self.is_open and data.endswith(b"\r\n\r\n") and data.count(b"\r\n\r\n") == 1:
                     self._splitter = Splitter(self._parse, self._frame_bytes_max)
             elif isinstance(event, Frame) and event.opcode is Opcode.PONG and self._on_pong:
@@ -182,7 +182,7 @@ class Connection(asyncio.Protocol):
     def upgrade(
         self, request: Request, subprotocol: str | None = None, frame_bytes_max: int = SMALL_FRAME_BYTES_MAX
     ) -> bool:
-        """Complete the WebSocket handshake, or refuse a request that is none."""
+        """Complete the WebSocket handshake. If the request is not a handshake, refuse it and return False."""
         response = self._protocol.accept(request)
         if response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
             self.answer(response)
@@ -228,10 +228,14 @@ class Connection(asyncio.Protocol):
             self.transport.pause_reading() if hold else self.transport.resume_reading()
 
     def ping(self) -> None:
-        """Called at intervals. It also keeps proxies from closing an idle connection."""
+        """Ping the peer, or drop it if it has missed too many pings.
+
+        This is called at intervals, which also keeps proxies from closing an idle connection.
+        """
         if not self.endpoint:
             return
-        # A peer that is held up by the daemon cannot be heard. One that reads nothing is at fault itself.
+        # A pong cannot arrive while reading is paused, so do not count this ping, unless the pause is because
+        # the peer reads nothing.
         if self.endpoint.must_answer_pings and not (self._held and self.is_writable):
             self._pings_unanswered += 1
         if self._pings_unanswered > PINGS_UNANSWERED_MAX:
@@ -259,7 +263,7 @@ class Connection(asyncio.Protocol):
             if self.transport.is_closing():
                 break
             if data.startswith(_PONG) and not self.is_writable:
-                continue  # They would pile up behind a peer that pings and does not read.
+                continue  # Pongs would pile up for a peer that pings and does not read.
             if data:
                 self.transport.write(data)
             elif peer_has_closed(self._protocol) or not self.transport.can_write_eof():

@@ -1,4 +1,4 @@
-"""Shortcuts past websockets for the kind of frame that comes by the hundred thousand: a whole message."""
+"""A fast path around websockets for the most common frame: a whole, unfragmented message."""
 
 import struct
 from collections.abc import Callable
@@ -25,14 +25,14 @@ def text_frame(data: bytes | memoryview) -> bytes:
 class Splitter:
     """Unmasks whole messages that lie within one read. Every other frame goes to `parse`, in order.
 
-    `parse` says whether the next frame may take the shortcut: not in mid-message, nor after an error.
+    `parse` returns whether the next frame may take the fast path: not in mid-message, nor after an error.
     """
 
     def __init__(self, parse: Callable[[bytes, list[bytes]], bool], message_bytes_max: int) -> None:
         self._parse = parse
         self._message_bytes_max = message_bytes_max
         self._shortcut = True
-        # The start of a header that the last read cut, or how much is left of a frame that it cut.
+        # If the last read ended in mid-frame: the partial header, or the number of bytes still to come.
         self._header = b""
         self._owed = 0
 
@@ -59,7 +59,7 @@ class Splitter:
         return messages
 
     def _unmask(self, data: bytes, start: int, messages: list[bytes]) -> int:
-        """Take the whole messages under 64 KiB that follow each other from `start`. Returns their end."""
+        """Append the consecutive whole messages under 64 KiB from `start`, and return where they end."""
         size, length_max = len(data), self._message_bytes_max
         while start + 4 <= size:
             first, second, length = _unpack_header(data, start)
@@ -77,7 +77,7 @@ class Splitter:
 
 
 def _frame_end(data: bytes, start: int) -> int | None:
-    """It may lie beyond the data. None if the frame's length is cut off."""
+    """Return where the frame ends, which may be beyond the data, or None if its length is cut off."""
     second = data[start + 1] if start + 1 < len(data) else 0
     length = second & 0x7F
     mask = start + (2 if length < 126 else 4 if length == 126 else 10)

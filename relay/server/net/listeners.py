@@ -14,7 +14,7 @@ from relay.server.settings import DEFAULT_LISTEN, Settings, SettingsError, parse
 BACKLOG = 4096
 DEAD_AFTER_SECONDS = 120
 KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
-# Of Linux's struct tcp_info: tcpi_retransmits, tcpi_probes and tcpi_last_ack_recv, in milliseconds.
+# Three fields of Linux's struct tcp_info: tcpi_retransmits, tcpi_probes and tcpi_last_ack_recv (in ms).
 _TCP_INFO = struct.Struct("=2xBB52xI")
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Listener:
     socket: socket.socket
-    # Only metrics and health are served here, and without TLS.
+    # Whether this listener serves only metrics and health, without TLS.
     for_metrics: bool
 
     @property
@@ -39,7 +39,7 @@ class Listener:
 
 
 def open_listeners(settings: Settings) -> list[Listener]:
-    """The main one first. Sockets from systemd take the place of the settings' addresses."""
+    """Open the listeners, the main one first. Sockets from systemd override the settings' addresses."""
     listeners = [Listener(passed, name == "metrics") for name, passed in systemd.inherited_sockets()]
     if all(listener.for_metrics for listener in listeners):
         listeners.append(Listener(_bind(settings.listen, "--listen"), False))

@@ -1,4 +1,4 @@
-"""An HTTP request with its parameters, and the refusals that it may meet."""
+"""Parses an HTTP request's parameters, and refuses invalid ones."""
 
 import re
 from collections.abc import Collection
@@ -53,7 +53,7 @@ class HttpRequest:
         raise Refusal(HTTPStatus.BAD_REQUEST, f"{name} must be one of {', '.join(filter(None, choices))}")
 
     def instant(self, name: str) -> str:
-        """As records hold it, or empty if it was not given."""
+        """Return a time parameter in the form that records use, or "" if it was not given."""
         # The `+` of a zone arrives as a space where the caller did not escape it.
         text = re.sub(r"(:[\d.]+) (?=\d\d:?\d\d$)", r"\1+", self.query.get(name, ""))
         try:

@@ -9,7 +9,7 @@ from relay.server.settings import Settings, SettingsError
 
 
 def load(settings: Settings) -> ssl.SSLContext | None:
-    """None where TLS is off. Raises `SettingsError`."""
+    """Return the TLS context, or None if TLS is off. Raises `SettingsError`."""
     if not (settings.tls_cert and settings.tls_key):
         return None
     certificate, key = Path(expanduser(settings.tls_cert)), Path(expanduser(settings.tls_key))

@@ -1,6 +1,6 @@
-"""Hands one notification to a service or a webhook. All of it blocks, and no error names an address.
+"""Sends one notification to a service or a webhook. Calls block, and errors never include the address.
 
-Apprise and Requests are imported on first use: a daemon that notifies nobody does not pay for them.
+Apprise and Requests are imported on first use, so a daemon without notifications does not load them.
 """
 
 import hmac
@@ -18,7 +18,7 @@ WEBHOOK_SECONDS_MAX = 10
 
 
 class Undelivered(Exception):
-    """The message is the cause."""
+    """A notification could not be sent. The message gives the cause."""
 
 
 def room_at(destination: Destination) -> Room:
@@ -38,7 +38,7 @@ def deliver(destination: Destination, notification: Notification) -> None:
     except Undelivered:
         raise
     except Exception as error:
-        # Its message may hold the address.
+        # The error's message may contain the address, which can hold a secret.
         raise Undelivered(type(error).__name__) from None
 
 

@@ -8,7 +8,7 @@ from relay.text import one_line
 
 
 class Notice(Struct, kw_only=True):
-    """One thing to tell, as a webhook gets it. `id` stays the same if it must be sent again."""
+    """One event to report, as a webhook receives it. `id` stays the same if it is sent again."""
 
     id: str
     event: str
@@ -32,7 +32,7 @@ class Notification(Struct):
 
 
 class Room(Struct, frozen=True):
-    """How many characters a service takes. One that has no titles puts them before the text."""
+    """A service's length limits. If it has no titles, `title_chars` is 0 and the title precedes the text."""
 
     text_chars: int
     title_chars: int

@@ -1,6 +1,6 @@
-"""Sends each destination what it is owed, and then marks that in the journal.
+"""Sends each destination the notices that are due, and then marks them as sent in the journal.
 
-A notice is marked only once it has arrived, so a crash between the two repeats it, and never loses it.
+A notice is marked only after it has arrived, so a crash between the two repeats it, and never loses it.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 class Notifier:
-    """Serves one destination, across reloads for as long as that keeps its name."""
+    """Serves one destination. It survives a reload as long as the destination keeps its name."""
 
     def __init__(self, hub: Hub, lost_after: float) -> None:
         self.sent = 0
@@ -44,9 +44,9 @@ class Notifier:
         self._lost_after = lost_after
         self._generation: int | None = None
         self._led_since = 0.0
-        # An ended run leaves memory, so those that may be owed a notice are listed for a while.
+        # Recently ended runs that may be due a notice. They are listed here because ended runs leave memory.
         self._ended: dict[str, None] = {}
-        # Sent, and not yet durably marked. `_to_mark` has those that are not on their way either.
+        # Notices that were sent but not durably marked. `_to_mark` has the marks that are not yet submitted.
         self._unmarked: set[str] = set()
         self._to_mark: dict[str, commands.Mark] = {}
         self._backoff = 0.0
@@ -79,7 +79,7 @@ class Notifier:
         if (started := time.monotonic()) < self._next_try:
             return
         if next(self._owed(), None) is None:
-            # However much waits, looking takes no more than a fiftieth of the time.
+            # Spend at most a fiftieth of the time on this scan, however many runs and approvals there are.
             self._next_try, self._backoff = started + 50 * (time.monotonic() - started), 0.0
             return
         await asyncio.sleep(min(GATHER_SECONDS, self._destination.gap))
@@ -102,7 +102,7 @@ class Notifier:
     def _owed_for_idle_runs(self) -> Iterator[Owed]:
         if not self._destination.minds("idle"):
             return
-        # What ended the wait may have happened while nobody led, and be still on its way.
+        # A prompt that was sent while no node led may still be on its way, so count from when this node led.
         led_for = time.monotonic() - self._led_since
         for run in self._queries.live_runs():
             if run.idle_since and needs_of(self._queries, run, self._lost_after)[0] == "prompt":

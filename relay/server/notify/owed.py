@@ -1,4 +1,4 @@
-"""What a destination is still owed. It follows from state and its marks alone: there is no queue to lose."""
+"""Works out which notices are due, from state and its marks alone, so there is no queue to lose."""
 
 from collections.abc import Callable, Iterator
 
@@ -19,9 +19,9 @@ TOOL_CHARS_MAX = 40
 GOAL_CHARS_MAX = 100
 # A headless run's last turn ends a moment before the run does, and nobody need reply to that.
 IDLE_SECONDS_MIN = 3.0
-# Whoever ended such a run knows of it, or has been told that it is lost or past its budget.
+# Not reported as finished: a person ended the run, or has been told that it is lost or over budget.
 UNREMARKABLE_OUTCOMES = ("cancelled", "abandoned")
-# Reminders stop short of the bound on marks: a destination whose mark was pushed out would be told anew.
+# Reminders stop short of `MARKS_MAX`, since evicting a mark would repeat that destination's notice.
 REMINDED_MARKS_MAX = MARKS_MAX - 20
 
 
@@ -40,7 +40,7 @@ class Owed(Struct, frozen=True):
         return f"{self.approval.number if self.approval else self.run.number}:{self.key}"
 
     def as_notice(self, public_url: str, call: Asked | None, quoting: bool) -> Notice:
-        """Without `quoting`, it has none of the words of the call, the goal or the model."""
+        """Build the notice. Without `quoting`, leave out the run's goal and the model's last words."""
         run, approval = self.run, self.approval
         notice = Notice(
             id=self.id,
@@ -74,7 +74,10 @@ def _gist(call: Asked) -> str:
 def owed_for_approval(
     destination: Destination, approval: Approval, run: Run, age: Callable[[str], float]
 ) -> Owed | None:
-    """The first notice, or the next reminder. Reminders count from the last one sent, so none pile up."""
+    """Return the first notice or the next reminder, if due.
+
+    Each reminder is timed from the last notice that was sent, so reminders never pile up.
+    """
     prefix = f"notified:{destination.name}:"
     sent, since, pause = 0, approval.at, float(destination.after)
     for key, at in approval.marks.items():
@@ -88,11 +91,11 @@ def owed_for_approval(
 
 
 def owed_for_idle(destination: Destination, run: Run, idle_seconds: float) -> Owed | None:
-    """Once for each time that a run comes to need a prompt."""
+    """Return a notice if one is due. There is one for each time that a run starts to wait for a prompt."""
     key = latest_mark(f"notified:{destination.name}:idle", run.idle_seq)
     if key in run.marks or run.cancel or idle_seconds < max(destination.after, IDLE_SECONDS_MIN):
         return None
-    # A reply is on its way. If it is never confirmed, the run does need somebody after all.
+    # A message that is on its way will end the wait. If it expires, the notice is sent after all.
     if messages.waiting(run, now()) or not destination.selects(run.owner, run.labels):
         return None
     return Owed("idle", key, run, detail=run.last_said)

@@ -10,20 +10,20 @@ from relay.units import spell_duration, to_seconds
 
 DIGEST_NOTICES_MAX = 5
 DIGEST_DETAIL_CHARS_MAX = 80
-# As ASCII JSON. ntfy turns a longer message into an attachment, or refuses it.
+# Measured as ASCII JSON. ntfy turns a longer message into an attachment, or refuses it.
 DIGEST_BYTES_MAX = 3500
 SECRET_CHARS_MAX = 1000
 LABEL_CHARS_MAX = 40
 
-# Some services read mentions and Markdown even in what is sent as plain text, and no escape suits them
-# all. So these characters give way to ones that look like them and mean nothing.
+# Some services interpret mentions and Markdown even in plain text, and no escape suits them all. So markup
+# characters are replaced with harmless lookalikes.
 _LOOKALIKES = str.maketrans(
     "@<>`*~[|_&:", "\uff20\u2039\u203a\u02cb\u2217\u223c\uff3b\u2223\uff3f\uff06\u2236"
 )
 _MARKUP = re.compile(r"[@<>`*~[]|\|\|+|(?<![^\W_])_|_(?![^\W_])|&(?=#|\w+;)|:(?=//)")
 _SECRET = re.compile(r"(?<=://)[^\s/]+(?=@)|(?<=Bearer )[ \t]*[\w.~+/=-]+|relay_[a-z]+_[0-9a-f]{16,}", re.I)
 
-# How each event is told of one run, and counted in a digest.
+# For each event: its words for one run, and its singular and plural in a digest.
 _WORDS = {
     "approval": ("waits for approval", "approval waits", "approvals wait"),
     "idle": ("waits for a prompt", "run waits for a prompt", "runs wait for a prompt"),
@@ -35,7 +35,7 @@ _WORDS = {
 
 
 def quote(text: str, limit: int = SUMMARY_CHARS_MAX) -> str:
-    """An agent's text on one line, less the relay's tokens, bearer tokens and the passwords in URLs."""
+    """Put an agent's text on one line, without the relay's tokens, bearer tokens or passwords in URLs."""
     shown = _SECRET.sub("…", text[: limit + SECRET_CHARS_MAX]).strip()
     cut = "…" if len(text) > limit + SECRET_CHARS_MAX else ""
     # Two commands on two lines must not read as one.
@@ -47,7 +47,7 @@ def disarm(text: str) -> str:
 
 
 def tell(event: str, approval: int | None) -> str:
-    """What a notice said, for the journal."""
+    """Describe a notice, for its mark in the journal."""
     return f"approval {approval} waits" if approval else f"the run {_WORDS[event][0]}"
 
 
@@ -57,7 +57,7 @@ def trial(name: str, public_url: str) -> Notification:
 
 
 def compose(notices: list[Notice], public_url: str, now: float, room: Room = ANY_ROOM) -> Notification:
-    """One notice in full, or a digest of several. What does not fit is left out, but never the link."""
+    """Compose one notice in full, or a digest of several. Text is cut to fit, but the link never is."""
     if len(notices) == 1:
         notice = notices[0]
         title = room.fit_title(_headline(notice))
@@ -93,20 +93,20 @@ def _headline(notice: Notice) -> str:
 
 
 def _place(notice: Notice) -> str:
-    """Most runs have a UUID for an id, which tells a person nothing."""
+    """Name a run by its project and host, since most ids are UUIDs that tell a person nothing."""
     labels = (("in", notice.labels.get("project")), ("on", notice.labels.get("host")))
     return " ".join(f"{word} {quote(value, LABEL_CHARS_MAX)}" for word, value in labels if value)
 
 
 def _identity(notice: Notice, limit: int) -> list[str]:
-    """A line with the goal and the id, where it adds to the headline and there is room."""
+    """Return a line with the run's goal and id, if it adds to the headline and there is room."""
     facts = [f"Goal: {notice.goal}"] * bool(notice.goal) + [f"Run: {notice.run}"] * bool(_place(notice))
     line = one_line(disarm(" · ".join(facts)), max(limit, 1))
     return [line] if len(line) > len("Goal: …") else []
 
 
 def _describe(notice: Notice, now: float, limit: int) -> str:
-    """The daemon's words come first: at the start of a line, more would count as markup."""
+    """Describe a notice. An agent's text never starts the line, where more characters count as markup."""
     detail, ago = disarm(one_line(notice.detail, limit)), spell_duration(now - to_seconds(notice.at))
     match notice.event:
         case "approval":

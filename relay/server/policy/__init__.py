@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Policy:
-    """Budgets and destinations that are not set have no task, and do not observe the hub."""
+    """Runs the enforcer and the notifiers. Budgets and destinations cost nothing unless they are set."""
 
     def __init__(self, hub: Hub, settings: Settings, keyring: Keyring | None = None) -> None:
         self._hub = hub
@@ -78,7 +78,7 @@ class Policy:
         return self._enforcer.why(approval)
 
     def denies(self, approval: Approval, call: Asked) -> str | None:
-        """The rule that would deny this call in that request's place."""
+        """Return the name of the rule that would deny `call` if the approval had asked for it."""
         ruling = self._enforcer.judge(approval, call)
         return ruling.rule if ruling.action == "deny" else None
 

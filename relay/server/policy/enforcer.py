@@ -19,9 +19,9 @@ from relay.server.state.queries import Queries
 from relay.wire import Error, How, Message
 
 BY = "relay"
-# After a start or a reload, what is pending is judged in slices, so that publishers are not held up.
+# After a start or a reload, pending requests are judged in slices, so that publishers are not held up.
 JUDGED_AT_ONCE_MAX = 500
-# And reading large calls back must not hold up the deadlines of the rest.
+# Time per tick for reading large calls back, which must not delay the deadlines of other requests.
 JUDGING_SECONDS_MAX = 1.0
 
 
@@ -35,11 +35,12 @@ class Enforcer:
 
     def configure(self, timeout: float | None, accounts: Accounts) -> None:
         self._timeout, self._accounts = timeout, accounts
-        # The requests that were left to people, by number and time: a failed commit frees its numbers.
+        # Rulings of requests that wait for a person. Keyed by number and time, since the numbers of a failed
+        # commit are used again.
         self._waiting: dict[tuple[int, str], Ruling] = {}
-        # Whether any pending request may have yet to be judged.
+        # Whether some pending request may not have been judged yet.
         self._behind = True
-        # The runs to hold against their budgets at the next tick. None stands for all.
+        # The runs to check against their budgets at the next tick. None stands for all.
         self._changed: set[str] | None = None
 
     @property
@@ -47,7 +48,7 @@ class Enforcer:
         return bool(self._timeout) or not self._rulebook.is_empty
 
     def deadline(self, approval: Approval) -> float | None:
-        """None also while the rules have yet to see a call that is set aside."""
+        """Return when the request expires. None if it never does, or if its large call is not judged yet."""
         known = self._waiting.get((approval.number, approval.at))
         if (
             approval.state is not ApprovalState.PENDING
@@ -59,7 +60,7 @@ class Enforcer:
         return None if expires_at == math.inf else expires_at
 
     def why(self, approval: Approval) -> str:
-        """Why a person is asked. Empty where there are no rules, and while they have yet to see the call."""
+        """Explain why a person is asked. It may be empty: without rules, or before a large call is judged."""
         if approval.state is not ApprovalState.PENDING or approval.call.questions:
             return ""
         if (run := self._queries.run(approval.run)) and (held := self._why_held(run)):
@@ -91,7 +92,7 @@ class Enforcer:
         if self._accounts.budgets:
             changed, self._changed = self._changed, set()
             if taking_over or changed is None:
-                # A run's last report often comes with its end, which a stop or a reload may follow at once.
+                # Check ended runs too: usage often arrives with a run's end, just before a stop or a reload.
                 ended = await self._queries.runs_ended_since(lately(self._hub))
                 changed = {run.id for run in ended if self._accounts.excesses(run)}
                 if not self._hub.leading:
@@ -99,13 +100,13 @@ class Enforcer:
                     return
                 changed |= {run.id for run in self._queries.live_runs()}
             for run in filter(None, map(self._queries.run, changed)):
-                self._hold_to_budget(run)
+                self._enforce_budget(run)
         for removal in self._rulebook.removals():
             self._submit(("rule", removal.seq), removal)
         if self.decides or self._behind or taking_over:
-            await self._look_over_pending()
+            await self._judge_pending()
 
-    async def _look_over_pending(self) -> None:
+    async def _judge_pending(self) -> None:
         known, self._waiting = self._waiting, {}
         unjudged: list[Approval] = []
         for approval in self._queries.open_approvals(ApprovalState.PENDING):
@@ -131,7 +132,7 @@ class Enforcer:
         return bool(approval.call.stored) and not self._rulebook.is_empty
 
     def _act(self, approval: Approval, ruling: Ruling) -> None:
-        # The deadline comes first: what expired while the daemon was down is not allowed late.
+        # Check the deadline first, so a request that expired while the daemon was down is not allowed late.
         if self._hub.clock.now() >= self._expiry(approval, ruling):
             note = f"nobody decided within {_spell_exactly(ruling.timeout or self._timeout or 0)}"
             self._decide(approval, "expired", Ruling("deny", ruling.rule if ruling.timeout else None, note))
@@ -151,7 +152,7 @@ class Enforcer:
         return Ruling() if ruling.action == "allow" and self._why_held(run) else ruling
 
     def _why_held(self, run: Run) -> str:
-        """Why nothing is allowed for this run except by a person."""
+        """Explain why only a person may allow this run's calls, or return "" if rules may too."""
         if excesses := self._accounts.excesses(run):
             return f"The run is over budget, so only a person can allow this: it {excesses[0].text}."
         return "The run was cancelled, so only a person can allow this." if run.cancel else ""
@@ -172,7 +173,7 @@ class Enforcer:
         decision.rules = {name: added[name].seq if name in added else 0 for name in ruling.rules}
         self._submit(number, decision)
 
-    def _hold_to_budget(self, run: Run) -> None:
+    def _enforce_budget(self, run: Run) -> None:
         if run.history:
             return
         excesses = self._accounts.excesses(run)
@@ -197,11 +198,14 @@ class Enforcer:
 
 
 def _needs_cancel(run: Run) -> bool:
-    """A cancel does not reach a stream that begins much later, so a run that goes on gets another."""
+    """Whether to cancel a run that is over budget.
+
+    A cancel does not apply to a stream that begins much later, so a run that keeps going gets another.
+    """
     if run.ended or run.cancel is None:
         return not run.ended
     if run.prompted:
-        # Its cancel holds, but a prompt lifts a person's.
+        # A prompt lifts a person's cancel but not a budget's, so only a person's needs replacing.
         return run.cancel.how == "person"
     return units.to_seconds(run.last_at) - units.to_seconds(run.cancel.at) > CANCEL_REACH_SECONDS
 

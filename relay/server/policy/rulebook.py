@@ -25,7 +25,7 @@ class Rulebook:
         self._hub = hub
         self._queries = Queries(hub)
         self._keyring = keyring
-        # By seq and time, since a failed commit frees its numbers.
+        # Keyed by seq and time, since the seqs of a failed commit are used again.
         self._parsed: dict[tuple[int, str], Rule | None] = {}
         self.of_file: Sequence[Rule] = ()
         self.file_only = False
@@ -35,7 +35,7 @@ class Rulebook:
         return not self.of_file and (self.file_only or not self._queries.journal_rules())
 
     def of_journal(self) -> list[tuple[RuleRecord, Rule]]:
-        """Oldest first."""
+        """Return the journal's rules that are in force, oldest first."""
         records = () if self.file_only else self._queries.journal_rules().values()
         now = self._now() if records else ""
         return [
@@ -45,7 +45,7 @@ class Rulebook:
         ]
 
     def for_runs(self, owner: str, run: Run | None = None) -> list[Rule]:
-        """Those that may apply to a token's runs. Rules for a single run are left out, except `run`'s."""
+        """Return the rules that may apply to a token's runs. Of single-run rules, only `run`'s count."""
         own_id = run.id if run and not run.resumed else None
         return [rule for rule in self.of_file if rule.run in (None, own_id)] + [
             rule
@@ -54,16 +54,16 @@ class Rulebook:
         ]
 
     def repeat(self, run: Run, fingerprint: str) -> Repeat | None:
-        """A person's allow of this very call for the rest of the run."""
+        """Return a person's allow of this exact call for the rest of the run, if their token still works."""
         repeat = run.repeats.get(fingerprint)
         return repeat if repeat and self._token_holds(repeat.by, repeat.at, self._now()) else None
 
     def removals(self) -> Iterator[commands.RemoveRule]:
-        """For the rules that have stopped applying, so that the journal says so and they free their place."""
+        """Yield a removal for each rule that has stopped applying, to record that and to free its slot."""
         records = list(self._queries.journal_rules().values())
         now = self._now() if records else ""
         for added in records:
-            # In a cluster, a token may reach this node later than the rule that it made.
+            # In a cluster, a rule may reach this node before the token that added it does.
             unheard_of = self._hub.order.shared and self._keyring and not self._keyring.knows(added.by)
             if (reason := self._why_over(added, now)) and (has_expired(added, now) or not unheard_of):
                 yield commands.RemoveRule(units.now(), added.name, "relay", "expired", reason, seq=added.seq)
@@ -79,7 +79,7 @@ class Rulebook:
         return not self._keyring or name in RESERVED_NAMES or self._keyring.still_holds(name, since, now)
 
     def _now(self) -> str:
-        """Tokens are read again too, so that nothing is allowed in the name of one that was just revoked."""
+        """Return the time, and refresh the tokens, so that one that was just revoked allows nothing."""
         if self._keyring:
             self._keyring.refresh()
         return units.to_instant(self._hub.clock.now())

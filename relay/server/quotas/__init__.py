@@ -1,4 +1,4 @@
-"""Holds each publishing token to its quotas. Nothing is rejected: what finds no room waits until there is."""
+"""Enforces the quotas of publishing tokens. Lines over a quota are never rejected: they wait for room."""
 
 import asyncio
 from collections import Counter
@@ -33,7 +33,7 @@ class Quotas(Collector):
 
     def reload(self, settings: Settings) -> None:
         self._quotas = listed(settings.quota)
-        # The generation of state from which the accounts have their runs.
+        # The generation of state from which the accounts' runs were loaded.
         self._generation: int | None = None
         for token, account in self._accounts.items():
             account.limits = limits_of(self._quotas, token)
@@ -85,7 +85,7 @@ class Quotas(Collector):
             await self.save()
 
     def _find_runs(self) -> None:
-        """Once after each reload of the settings or of state. Commits keep the accounts up to date."""
+        """Load the accounts' runs once after each reload of settings or state. Commits update them later."""
         if self._quotas and self._queries.loaded and self._generation != self._hub.generation:
             self._generation = self._hub.generation
             for run in self._queries.live_runs():

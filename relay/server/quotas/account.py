@@ -15,7 +15,7 @@ from relay.server.state.hub import RECORD_BYTES
 from relay.server.state.queries import Queries
 
 LOG_SECONDS = 60
-# Clients tell these from a proxy's refusals by `wire.OVER_QUOTA`.
+# Clients tell a quota's refusal from a proxy's by `wire.OVER_QUOTA`, which `_explain` must include.
 _WORDS: dict[Limit, str] = {
     "connections": "connections",
     "runs": "runs that have not ended",
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class Held(Protocol):
-    """A stream whose next lines found no room."""
+    """A stream whose next lines are over a quota."""
 
     limit: Limit
 
@@ -44,7 +44,7 @@ class Account:
         refusals: Counter[Limit],
     ) -> None:
         self.limits = limits
-        # In the order in which they were held up.
+        # Streams that wait for room, longest-waiting first.
         self.held: dict[Held, None] = {}
         self._token = token
         self._queries = queries
@@ -52,7 +52,7 @@ class Account:
         self._refusals = refusals
         # How many connections each run and stream has. A stream has two while one replaces the other.
         self._connections: Counter[tuple[str, str]] = Counter()
-        # All of its runs that have not ended, and perhaps some that have.
+        # The ids of all the token's runs that have not ended, and perhaps of some that have.
         self._run_ids: set[str] = set()
         self._quiet_until: dict[Limit, float] = {}
 
@@ -91,9 +91,9 @@ class Account:
         return [self._explain(limit) for limit in LIMITS if self.is_full(limit)]
 
     def limit_on_opening(self, run_id: str, stream: str) -> Limit | None:
-        """What keeps this stream from connecting.
+        """Return the quota that keeps this stream from connecting, if any.
 
-        A run that has begun needs a connection to learn of decisions and cancels, whatever else is used up.
+        For a run that has begun, only `connections` applies: it must still learn of decisions and cancels.
         """
         if not self.limits:
             return None
@@ -109,17 +109,18 @@ class Account:
         return "runs" if self.is_full("runs") else "bytes_per_day" if self.is_full("bytes_per_day") else None
 
     def fit(self, run_id: str, lines: list[bytes], dialect: str, history: bool) -> tuple[int, Limit]:
-        """How many of a stream's next lines may be taken, and what holds up the rest."""
+        """Return how many of a stream's next lines fit the quotas, and which quota holds up the rest."""
         if "bytes_per_day" in self.limits:
             if (room := self.limits["bytes_per_day"] - self.used("bytes_per_day")) <= 0:
                 return 0, "bytes_per_day"
-            # The line that passes the quota is taken, or one that is larger than the quota would never be.
+            # Accept the line that crosses the quota, or a line larger than the whole quota would wait
+            # forever.
             sizes = list(accumulate(len(line) + RECORD_BYTES for line in lines))
             lines = lines[: bisect_left(sizes, room) + 1]
         if history or "requests" not in self.limits or not self._queries.loaded:
             return len(lines), "requests"
         events = decode_lines(list(lines), dialect)
-        # Most lines ask nothing, and then there is no need to count.
+        # Most lines ask for no approval, and then pending requests need not be counted.
         if fitting_lines(events, (), 0) == len(lines):
             return len(lines), "requests"
         run = self._queries.run(run_id)
@@ -137,7 +138,7 @@ class Account:
     def retry_held(self) -> None:
         full: dict[Limit, bool] = {}
         for held in list(self.held):
-            # Room that is gone does not come back within this loop, so it is not counted again.
+            # A full quota stays full for the rest of this loop, so it is not counted again.
             full[held.limit] = full.get(held.limit) or self.is_full(held.limit)
             held.retry(not full[held.limit])
 
@@ -145,7 +146,7 @@ class Account:
         return f"the token {self._token} is at its quota of {self.limits[limit]:,} {_WORDS[limit]}"
 
     def _live_runs(self) -> list[Run]:
-        # State is ahead of the commits that `note` hears of, but only a connection can have begun a run.
+        # `note` hears of a run only after its commit. A newer run has a connection, so include those too.
         ids = self._run_ids | {id for id, _ in self._connections}
         runs = [run for run in map(self._queries.live_run, ids) if run and run.owner == self._token]
         self._run_ids = {run.id for run in runs}

@@ -1,4 +1,4 @@
-"""How much each token has published today, in UTC. A small file carries the counts over a restart."""
+"""How many bytes each token has published today, in UTC. A small file keeps the counts across a restart."""
 
 import asyncio
 import logging

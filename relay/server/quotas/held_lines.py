@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 from relay.core.quotas import Limit
 
-# The client has every line until it is acknowledged. Past this, it is asked to send them again.
+# Past this, lines are dropped and the client sends them again. It keeps every line until its ack.
 KEPT_BYTES_MAX = 256 << 10
-# A client that does not know `held` learns the reason from a close. It comes back at once, so not too soon.
+# A client that does not understand `held` gets the reason in a close, after this long. The delay is needed
+# because it reconnects at once.
 UNTOLD_SECONDS = 5
 
 

@@ -1,4 +1,4 @@
-"""One query's view of the runs that have ended and left memory. `Queries` makes it, with its own scope."""
+"""Answers one query from the index, for runs that have ended and left memory. Get it from `Queries`."""
 
 from itertools import chain
 from typing import TypeVar
@@ -19,7 +19,7 @@ class EndedRuns:
         self._reach = reach
 
     async def narrow(self) -> None:
-        """Where few runs match, find them once, and spare each further statement a pass over all."""
+        """If few runs match, find their numbers once, so that later statements need not scan every run."""
         numbers = await self._select(listing.some_matches(self._query, self._reach), int)
         if len(numbers) <= listing.FEW:
             self._reach = self._reach._replace(matches=numbers)

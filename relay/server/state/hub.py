@@ -1,7 +1,7 @@
-"""Applies commands as they come, commits them in groups, and only then lets anybody know.
+"""Applies commands as they arrive, commits them in batches, and replies only after the commit.
 
-While one sync runs in a thread, the next batch gathers. State runs ahead of the disk, so whatever shows
-state waits for `durable` first. After a failed commit that state is thrown away and read again from disk.
+While one sync runs in a thread, the next batch gathers. State in memory is ahead of the disk, so code that
+shows state waits for `durable` first. After a failed commit, state is discarded and read again from disk.
 """
 
 import asyncio
@@ -40,7 +40,7 @@ from relay.server.state.store import (
 from relay.wire import Close, Error, Message
 
 BATCH_BYTES_MAX = 1 << 20
-# About what a record adds to its line.
+# The approximate size that a record adds to its event's line.
 RECORD_BYTES = 200
 # Records are packed for the journal once there are this many, while the processor still has them in cache.
 PACK_RECORDS = 64
@@ -48,14 +48,14 @@ INDEX_LAG_SECONDS = 1.0
 INDEX_LAG_RECORDS = 50_000
 RETRY_SECONDS = 0.5
 RELOAD_SECONDS_MAX = 5
-# A row that no rebuild mends must not keep publishers out.
+# The least time between index rebuilds. Damage that a rebuild does not fix must not keep publishers out.
 REBUILD_PAUSE_SECONDS = 600
 
 log = logging.getLogger(__name__)
 
 
 class Unavailable(Exception):
-    """The daemon cannot answer just now. The message is the cause."""
+    """The daemon cannot answer at the moment. The message gives the cause."""
 
 
 class Committed(Struct):
@@ -67,7 +67,10 @@ class Committed(Struct):
 
 
 class Hub:
-    """`machine` and `store` are for this package. The rest of the daemon reads through `Queries`."""
+    """Owns the state and the commit loop.
+
+    `machine` and `store` are internal to this package. The rest of the daemon reads through `Queries`.
+    """
 
     machine: Machine
 
@@ -83,20 +86,20 @@ class Hub:
         self.disk_is_full = False
         self.batch_bytes_max = min(BATCH_BYTES_MAX, store.journal.segment_bytes)
         self.on_commit: list[Callable[[Committed], None]] = []
-        # Called for a new request before its commit: a command submitted now shares that commit.
-        # With it comes its whole call, unless that was set aside in an earlier commit.
+        # Called for a new request before its commit, so a command submitted now shares that commit. The
+        # second argument is the whole call, or None if its content was set aside in an earlier commit.
         self.on_asked: list[Callable[[Approval, Asked | None], None]] = []
-        # Called with lines that were applied, from any node, and about what they take in the journal.
+        # Called with each applied Publish, from any node, and its approximate size in the journal.
         self.on_published: list[Callable[[commands.Publish, int], None]] = []
-        # Called after each batch's messages, so that a connection sends its own in one frame.
+        # Called after each batch's messages, so that a connection can send all of its messages in one frame.
         self.to_flush: list[Callable[[], None]] = []
         # Called with the cause when this node loses its cluster.
         self.on_stale: list[Callable[[str], None]] = []
-        # Each implies the one before: state is in memory; the disk takes commits; commands are taken.
+        # Each implies the one before: state is in memory; the disk accepts commits; commands are accepted.
         self.loaded = asyncio.Event()
         self.writable = asyncio.Event()
         self.ready = asyncio.Event()
-        # Counts how often state was read from disk. What was seen in an earlier generation may be undone.
+        # How often state has been read from disk. Changes seen in an earlier generation may have been undone.
         self.generation = 0
         self._replies: list[tuple[Reply, list[Message], int]] = []
         self._draft = Draft()
@@ -112,7 +115,7 @@ class Hub:
 
     @property
     def leading(self) -> bool:
-        """Whether this daemon does what must happen once: deadlines, rules and notifications."""
+        """Whether this node runs the tasks that only one node may: deadlines, rules and notifications."""
         return self.trouble is None and self.loaded.is_set() and self.order.leads
 
     @property
@@ -125,7 +128,7 @@ class Hub:
         return self.order.waiting_bytes < self.batch_bytes_max and not self.stopping
 
     def when_room(self, resume: Callable[[], None]) -> None:
-        """Publishers take their turns in the order in which they were held up."""
+        """Call `resume` when the batch has room. Waiting publishers resume in order of arrival."""
         self._blocked.append(resume)
 
     def submit(self, command: Command, reply: Reply = lambda _: None) -> None:
@@ -141,14 +144,14 @@ class Hub:
         return await answer
 
     async def durable(self) -> None:
-        """Wait until all that state shows now is on disk. Raises `Unavailable` if it never will be."""
+        """Wait until the current state is on disk. Raises `Unavailable` if its commit fails."""
         if not self.loaded.is_set():
             raise Unavailable(self.trouble)
-        if self.machine.head > self.head and not await self._round():
+        if self.machine.head > self.head and not await self._await_batch():
             raise Unavailable(self.trouble)
 
     async def reloaded(self) -> None:
-        """Wait out the short time in which state is read again after a failure."""
+        """Wait for state to be read again after a failure. Raises `Unavailable` if that takes too long."""
         try:
             async with asyncio.timeout(RELOAD_SECONDS_MAX):
                 await self.loaded.wait()
@@ -156,21 +159,21 @@ class Hub:
             raise Unavailable(self.trouble) from None
 
     async def index_through(self, seq: int) -> None:
-        """Have the index catch up to that record, without its usual lag. Raises `Unavailable`."""
+        """Bring the index up to `seq` without its usual lag. Raises `Unavailable`."""
         while self.store.index.bookmark.head < seq:
             if not self.ready.is_set():
                 raise Unavailable(self.trouble)
             self._indexed_at = -math.inf
-            await self._round()
+            await self._await_batch()
             if self._indexing:
                 await asyncio.shield(self._indexing)
 
     def nudge(self) -> None:
-        """Look at what is due by the clock: rotation, and the index."""
+        """Wake the commit loop, so that it checks whether a rotation or an index write is due."""
         self._wake.set()
 
     def note_error(self, error: BaseException) -> None:
-        """Any reader may be the first to find the index damaged. It is then rebuilt."""
+        """Rebuild the index if this error, which may come from any reader, shows that it is damaged."""
         if is_index_damage(error) and self.writable.is_set() and time.monotonic() >= self._next_rebuild_at:
             self._next_rebuild_at = time.monotonic() + REBUILD_PAUSE_SECONDS
             self.reload(error)
@@ -213,24 +216,24 @@ class Hub:
                 if not first_failure and not self.stopping:
                     await asyncio.sleep(RETRY_SECONDS)
 
-    async def _round(self) -> bool:
-        """Wait for the batch that is gathering, and say whether it was committed."""
+    async def _await_batch(self) -> bool:
+        """Wait for the batch that is gathering, and return whether it was committed."""
         answer: asyncio.Future[list[Message]] = asyncio.get_running_loop().create_future()
         self._replies.append((lambda said: None if answer.done() else answer.set_result(said), [], 0))
         self._wake.set()
         return not await answer
 
     def serve(self) -> None:
-        """For the order: take commands from now on."""
+        """Start accepting commands. Only the `Order` calls this."""
         self.trouble = None
         self.ready.set()
 
     def can_apply(self, generation: int) -> bool:
-        """For the order: whether state is still that generation's, and can be committed."""
+        """Whether state is still of that generation, and can be committed. Only the `Order` calls this."""
         return generation == self.generation and self.writable.is_set() and not (self._fault or self.stopping)
 
     def apply(self, command: Command, reply: Reply) -> None:
-        """For the order: it is this command's turn."""
+        """Apply a command whose turn has come. Only the `Order` calls this."""
         effects = self.machine.effects
         asked = len(effects.asked)
         try:
@@ -292,7 +295,7 @@ class Hub:
         rows = Rows.of(self.machine.entities.take_changes()) if self._index_due() else None
         self.batch_bytes = 0
         if self._blocked:
-            # Soon, not now: the write starts first, and they fill the next batch while it runs.
+            # Deferred, so that the write starts first and publishers fill the next batch while it runs.
             asyncio.get_running_loop().call_soon(self.make_room)
         if records:
             started = time.perf_counter()
@@ -306,10 +309,10 @@ class Hub:
                 observer(committed)
         if rows:
             bookmark = bookmark_at(self.store.journal.tip, horizon)
-            self._indexing = asyncio.create_task(self._trail(rows, bookmark))
+            self._indexing = asyncio.create_task(self._index_in_background(rows, bookmark))
 
     def _announce(self, effects: Effects, replies: list[tuple[Reply, list[Message], int]]) -> None:
-        """Messages go out in the order of their commands, so a welcome misses and repeats none."""
+        """Send replies and messages in command order, so that a new connection gets each message once."""
         told = 0
         for reply, messages, outgoing_so_far in replies:
             reply(messages)
@@ -326,7 +329,7 @@ class Hub:
             flush()
 
     def make_room(self) -> None:
-        """Let publishers that were held up go on."""
+        """Resume waiting publishers for as long as the batch has room."""
         while self._blocked and self.has_room:
             self._blocked.popleft()()
 
@@ -345,12 +348,12 @@ class Hub:
         try:
             await self.store.offload("index", self.store.index.write, rows, bookmark)
         except DISK_ERRORS:
-            # Memory no longer knows that these changes are unwritten.
+            # These changes are no longer marked as unwritten, so only a reload can recover them.
             self.loaded.clear()
             raise
         entities.evict(self.presence.streams)
 
-    async def _trail(self, rows: Rows, bookmark: Bookmark) -> None:
+    async def _index_in_background(self, rows: Rows, bookmark: Bookmark) -> None:
         try:
             await self._write_index(rows, bookmark)
         except DISK_ERRORS as error:
@@ -370,7 +373,7 @@ class Hub:
         self.refuse(trouble, [reply for reply, _, _ in replies])
 
     def refuse(self, trouble: str, waiting: list[Reply]) -> None:
-        """Take no commands for now, and turn away those that wait."""
+        """Stop accepting commands, fail those that wait, and disconnect all publishers."""
         for observer in self.on_stale if self.order.shared and self.ready.is_set() else ():
             observer(trouble)
         self.ready.clear()

@@ -1,4 +1,4 @@
-"""Runs a chore for as long as this daemon is the one that must do it."""
+"""Runs a periodic task for as long as this node is the leader."""
 
 import logging
 from asyncio import sleep
@@ -10,14 +10,18 @@ from relay.wire import Error, Message
 
 TICK_SECONDS = 0.25
 RETRY_SECONDS = 5.0
-# An earlier leader may have left something undone for the runs that ended this long ago.
+# A new leader checks runs that ended within this time, in case the last leader left work undone for them.
 ENDED_SECONDS_MAX = 3600
 
 log = logging.getLogger(__name__)
 
 
 async def while_leading(hub: Hub, chore: Callable[[bool], Awaitable[None]]) -> None:
-    """Call `chore` at each tick, telling it whether it must take over from state alone."""
+    """Call `chore` at each tick while this node leads.
+
+    Its argument is True after a change of leader or a failure, when it must rebuild what it tracks from
+    state.
+    """
     taking_over = True
     while True:
         try:
@@ -26,7 +30,7 @@ async def while_leading(hub: Hub, chore: Callable[[bool], Awaitable[None]]) -> N
             taking_over = not leading
         except Exception:
             taking_over = True
-            # A failing disk is the hub's to report. Nothing here is worth stopping the journal for.
+            # The hub reports disk failures itself, and no error in a chore should stop the daemon.
             if hub.leading:
                 log.exception("a deadline, budget or notification must wait")
                 await sleep(RETRY_SECONDS)

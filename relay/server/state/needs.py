@@ -1,4 +1,4 @@
-"""A run's state, and what it waits for from a person. Lists, metrics and notifications all ask here."""
+"""A run's state, and what it needs from a person. Shared by lists, metrics and notifications."""
 
 from relay.core.model import Run
 from relay.server.state.queries import Queries
@@ -15,7 +15,7 @@ def state_of(queries: Queries, run: Run, lost_after: float) -> str:
 
 
 def needs_of(queries: Queries, run: Run, lost_after: float) -> tuple[str | None, str | None]:
-    """One of `NEEDS`, and since when."""
+    """Return which of `NEEDS` the run has and since when, or two Nones."""
     if oldest := queries.oldest_pending(run):
         return "answer" if oldest.call.questions else "decision", oldest.at
     if run.idle_since and not run.dismissed and state_of(queries, run, lost_after) == "running":

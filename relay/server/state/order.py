@@ -17,40 +17,40 @@ class Order(Protocol):
 
     @property
     def leads(self) -> bool:
-        """Whether this node does what must happen once."""
+        """Whether this node runs the tasks that only one node may."""
 
     @property
     def origin(self) -> str:
-        """How far the order has been applied. It is stored with each commit."""
+        """The position of the last applied command in the order. It is stored with each commit."""
 
     @property
     def waiting_bytes(self) -> int:
-        """How much has gathered for the next step. Publishers are held up while it is large."""
+        """The size of the commands that wait for the next batch. Publishers are paused while it is large."""
 
     def submit(self, command: Command, reply: Reply) -> None:
         """Have the hub apply the command when its turn comes."""
 
     def drop_waiting(self) -> list[Reply]:
-        """Give up the commands whose turn has not come."""
+        """Discard the commands that have not been applied yet, and return their reply callbacks."""
 
     def fit_frame(self, bytes_max: int) -> int:
-        """The largest frame that can be ordered, within that limit."""
+        """Return the largest frame size that the order can carry, up to `bytes_max`."""
 
     def disk_ready(self) -> None:
-        """The hub can commit. It takes commands once the order calls its `serve`."""
+        """Called when the hub can commit. The order calls the hub's `serve` once it is ready too."""
 
     async def catch_up(self) -> bool:
-        """Take in what other nodes have acknowledged, and say whether that could be done."""
+        """Apply what other nodes have acknowledged, and return whether that succeeded."""
 
     async def load(self, recover: Callable[[], Awaitable[Machine]]) -> Machine:
-        """Have state read from disk, and go on from there."""
+        """Read state from disk with `recover`, and resume the order from there."""
 
     async def run(self, commit: Work) -> None:
         """Run the hub's commit loop, and whatever the order needs beside it."""
 
 
 class Applier(Protocol):
-    """The hub, as the local order needs it."""
+    """The part of the hub that `LocalOrder` uses."""
 
     batch_bytes: int
 

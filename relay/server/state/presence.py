@@ -22,19 +22,20 @@ class Publisher(Protocol):
 class Presence:
     def __init__(self) -> None:
         self.streams: dict[str, dict[str, Publisher]] = {}
-        # By the monotonic clock.
+        # When each run's last publisher left, by the monotonic clock.
         self.left_at: dict[str, float] = {}
 
     def arrive(self, run: str, stream: str, publisher: Publisher) -> Publisher | None:
-        """Returns the connection that this one replaces."""
+        """Register a publisher, and return the connection that it replaces, if any."""
         streams = self.streams.setdefault(run, {})
         replaced = streams.get(stream)
         if replaced and not replaced.takes_messages:
-            # It joins the end of the line, or two connections would each get the same message.
+            # Move the stream to the end. In its old place it could become the message taker, and get messages
+            # that another connection already has.
             del streams[stream]
         streams[stream] = publisher
-        if replaced and replaced.takes_messages and (heir := self.message_taker(run)):
-            heir.hand_messages()
+        if replaced and replaced.takes_messages and (taker := self.message_taker(run)):
+            taker.hand_messages()
         return replaced
 
     def leave(self, run: str, stream: str, publisher: Publisher) -> None:
@@ -44,11 +45,11 @@ class Presence:
             if not streams:
                 del self.streams[run]
                 self.left_at[run] = time.monotonic()
-            elif publisher.takes_messages and (heir := self.message_taker(run)):
-                heir.hand_messages()
+            elif publisher.takes_messages and (taker := self.message_taker(run)):
+                taker.hand_messages()
 
     def message_taker(self, run: str) -> Publisher | None:
-        """Of the streams that take messages, the one that has been connected for longest."""
+        """Return the longest-connected of the run's publishers that take messages."""
         return next((one for one in self.streams.get(run, {}).values() if one.takes_messages), None)
 
     def publishers(self, run: str, stream: str | None = None) -> list[Publisher]:
@@ -61,7 +62,7 @@ class Presence:
         return [publisher for streams in self.streams.values() for publisher in streams.values()]
 
     def absent_seconds(self, run: Run, clock: Clock) -> float:
-        """For how long a run has been both disconnected and silent."""
+        """Return how long a run has been both disconnected and silent."""
         if run.id in self.streams:
             return 0
         return min(clock.age(run.last_at), time.monotonic() - self.left_at.get(run.id, -math.inf))

@@ -1,7 +1,7 @@
 """How endpoints, policy and the page read runs, approvals and records.
 
-State runs ahead of the disk, and is thrown away after a failed commit. So the plain methods raise
-`Unavailable` while there is none, and what they return is shown to nobody except through `durably`.
+State in memory is ahead of the disk, and is discarded after a failed commit. The synchronous methods raise
+`Unavailable` while it is being reloaded. Call them through `durably` before showing their results to anyone.
 """
 
 import shutil
@@ -44,7 +44,7 @@ class DiskUsage(NamedTuple):
 
 
 class Queries:
-    """With `owners`, only the runs of the publishing tokens that these patterns name exist."""
+    """Reads state. With `owners`, it hides all runs but those of publishing tokens that match a pattern."""
 
     def __init__(self, hub: Hub, owners: Owners = None) -> None:
         self._hub = hub
@@ -68,7 +68,7 @@ class Queries:
     def first(self) -> int:
         """The oldest record that retention has left."""
         listed = self._hub.store.journal.segments
-        # The index is trimmed to its horizon, which may be a moment before the files go.
+        # The index forgets records before the horizon slightly before their segments are removed.
         return max(listed[0].first if listed else 1, self._entities.horizon if self.loaded else 1)
 
     @property
@@ -80,7 +80,7 @@ class Queries:
         return self._hub.store.reader.damage_found
 
     async def durably(self, look: Callable[[], Result]) -> Result:
-        """What `look` saw, once it is on disk."""
+        """Call `look`, and return its result once the state that it saw is on disk."""
         if not self.loaded:
             await self._hub.reloaded()
         seen = look()
@@ -100,7 +100,7 @@ class Queries:
         return approval if approval and self._has_approval(approval) else None
 
     def live_run(self, id: str) -> Run | None:
-        """It never has to read the index."""
+        """Return the run unless it has ended. Unlike `run`, this never reads the index."""
         run = self._entities.runs.get(id)
         return run if run and not run.ended and self._has_run(run) else None
 
@@ -108,7 +108,7 @@ class Queries:
         return (run for run in self._entities.runs.values() if not run.ended and self._has_run(run))
 
     def held_runs(self) -> Iterator[Run]:
-        """Those that are live, and those that have ended too lately for the index."""
+        """Yield the runs in memory: live runs, and ended runs that have not moved to the index yet."""
         return filter(self._has_run, self._entities.runs.values())
 
     def open_approvals(self, state: ApprovalState | None = None) -> list[Approval]:
@@ -116,7 +116,7 @@ class Queries:
         return [a for a in held if a.open and state in (None, a.state) and self._has_approval(a)]
 
     def journal_rules(self) -> Mapping[str, wire.RuleRecord]:
-        """All that were added and not removed, oldest first. `owners` leaves none of them out."""
+        """Return the rules that were added and not removed, oldest first, regardless of `owners`."""
         return self._entities.journal_rules
 
     def rule_entry(self, name: str) -> RuleEntry:
@@ -127,12 +127,12 @@ class Queries:
         return [*waiting.pending_calls.values(), *waiting.pending_questions.values()]
 
     def oldest_pending(self, run: Run) -> Approval | None:
-        """A call if one waits, and otherwise a question."""
+        """Return the run's oldest pending call, or its oldest pending question if no call waits."""
         waiting = self._entities.open_in(run)
         return next(iter((waiting.pending_calls or waiting.pending_questions).values()), None)
 
     def messages_for(self, publisher: Publisher, id: str, after: int, now: str) -> list[wire.Told]:
-        """The run's durable messages that wait past that seq, if this connection is the one to take them."""
+        """Return the run's durable, undelivered messages past `after`, if `publisher` is their taker."""
         if not (self.loaded and self._hub.presence.message_taker(id) is publisher and (run := self.run(id))):
             return []
         return [
@@ -146,7 +146,10 @@ class Queries:
         return open.count - open.decided_count
 
     async def whole_calls(self, wanted: list[Asked]) -> list[Asked]:
-        """With what was set aside, which must be durable. The caller bounds their `stored.bytes`."""
+        """Return the calls with any content that was set aside read back from the journal.
+
+        That content must be durable. The caller must bound the sum of their `stored.bytes`.
+        """
 
         def read() -> list[Asked]:
             oldest_first = sorted(range(len(wanted)), key=lambda n: wanted[n].stored_seq)
@@ -175,7 +178,7 @@ class Queries:
     async def with_ended_runs(
         self, look: Callable[[], Result], query: RunQuery, prices: Sequence[Price]
     ) -> tuple[Result, EndedRuns]:
-        """What `look` durably saw of `held_runs`, and all the runs that were not among those."""
+        """Return the durable result of `look`, which reads `held_runs`, and a view of all other runs."""
 
         def look_and_reach() -> tuple[Result, Reach]:
             held = [run.number for run in self._entities.runs.values()]
@@ -194,7 +197,10 @@ class Queries:
     async def approvals(
         self, view: Callable[[Approval], Row], query: ApprovalQuery, before: int, limit: int
     ) -> tuple[int, dict[int, Row]]:
-        """The durable head, and the views of the newest approvals: more than `limit` if there are more."""
+        """Return the durable head, and views of the newest matching approvals by number.
+
+        There are more than `limit` views if another page follows.
+        """
         store = self._hub.store
 
         def listed(approval: Approval) -> bool:
@@ -219,7 +225,7 @@ class Queries:
         return head, found
 
     async def rule_tally(self, since: str) -> Counter[RuleVerdict]:
-        """How often each rule allowed and denied the requests from that instant on. A budget has no name."""
+        """Count each rule's allows and denials of requests since that instant. Budgets count under None."""
 
         def look() -> tuple[list[int], Counter[RuleVerdict]]:
             held = self._entities.approvals
@@ -232,29 +238,29 @@ class Queries:
         return counts + Counter(dict(rows))
 
     async def runs_ended_since(self, instant: str) -> list[Run]:
-        """Imports are left out. A run may come twice, and may have changed since."""
+        """List runs that ended since then, except imports. A run may be listed twice, or be out of date."""
         store = self._hub.store
         held = [run for run in self._entities.runs.values() if run.live and (run.ended_at or "") >= instant]
         archived = await self.off_loop(lambda: store.index.runs_ended_since(instant, ENDED_RUNS_MAX))
         return list(filter(self._has_run, held + archived))
 
     async def records_after(self, wanted: Filter, after: int, last: int) -> Found:
-        """Some matching records past `after`, with the holes among them, and the seq that was reached."""
+        """Return a batch of matching records and holes past `after`, and the last seq that was read."""
         pieces, reached = await record_search.read_forward(self._hub, wanted, after, last)
         return [self.own_records(piece) if isinstance(piece, bytes) else piece for piece in pieces], reached
 
     async def records_before(self, run: str, before: int, count: int) -> list[bytes]:
-        """A run's last `count` records before that seq, oldest first. Fewer only where there are no more."""
+        """Return a run's last `count` records before that seq, or all if it has fewer, oldest first."""
         return self._own_lines(await record_search.read_backward(self._hub, run, before, count))
 
     def own_records(self, lines: bytes) -> bytes:
-        """Those of these records that exist for the caller."""
+        """Keep only the records that the caller may see."""
         if self.owners is None:
             return lines
         return b"\n".join([*self._own_lines(lines.split(b"\n")[:-1]), b""])
 
     def own_changes(self, effects: Effects) -> tuple[Collection[str], Collection[int]]:
-        """Of the runs and the approvals that a commit changed, those that exist for the caller."""
+        """Return the runs and approvals that a commit changed and that the caller may see."""
         if self.owners is None:
             return effects.runs, effects.approvals
         ids = {id for id, run in effects.runs.items() if self.sees(run.owner)}
@@ -272,7 +278,7 @@ class Queries:
         return await self.off_loop(measure)
 
     def off_loop(self, work: Callable[[], Result]) -> Awaitable[Result]:
-        """On the readers' threads, which never delay a commit."""
+        """Run `work` on a reader thread, where it cannot delay a commit."""
         return self._hub.store.offload("read", work)
 
     @property
@@ -293,7 +299,7 @@ class Queries:
     def _own_lines(self, lines: list[bytes]) -> list[bytes]:
         if self.owners is None:
             return lines
-        # A run that has ended is read from the index, which must not happen for each of its records.
+        # Cached, because looking up an ended run reads the index.
         run_of = cache(self.run)
         return [
             line
@@ -308,7 +314,7 @@ class Queries:
         before: int,
         limit: int,
     ) -> list[Approval]:
-        """Read the index until more than `limit` rows are wanted, or it has no more."""
+        """Read pages from the index until more than `limit` rows pass `wanted`, or none are left."""
         found: list[Approval] = []
         while len(found) <= limit:
             rows = await self._hub.store.offload("read", page, before)

@@ -1,4 +1,4 @@
-"""Finds records by run, type and text on their bytes, reading only the stretches where a run has some."""
+"""Finds records by run, type and text without decoding them. For one run, it reads only that run's spans."""
 
 import re
 from collections.abc import Collection
@@ -31,7 +31,7 @@ class Filter:
         search: Search | None = None,
         streamed: bool = False,
     ) -> None:
-        """With `streamed`, a search passes every piece of streamed text, for the reader to join."""
+        """With `streamed`, all fragments of streamed text pass the search, so the reader can join them."""
         self.search = search
         self._also = STREAMED if streamed else b""
         self.run = run
@@ -59,7 +59,7 @@ class Filter:
 
 
 def seq_and_run(line: bytes) -> tuple[int, str]:
-    """Of a record, without reading its event. The run is empty where it belongs to none."""
+    """Read a record's seq and run without decoding its event. The run is empty if it has none."""
     found = _HEADING.match(line)
     return (int(found[1]), found[2].decode()) if found else (0, "")
 
@@ -73,7 +73,7 @@ def _any_of(values: Collection[str]) -> bytes:
 
 
 async def read_forward(hub: Hub, wanted: Filter, after: int, last: int) -> Found:
-    """Some matching records past `after`, with the holes among them, and the seq that this has got to."""
+    """Return a batch of matching records and holes past `after`, and the last seq that was read."""
     recent, unmapped = _recent_spans(hub, wanted.run), _unmapped_span(hub, wanted.run)
 
     def read() -> Found:
@@ -105,7 +105,7 @@ async def read_forward(hub: Hub, wanted: Filter, after: int, last: int) -> Found
 
 
 async def read_backward(hub: Hub, run: str, before: int, count: int) -> list[bytes]:
-    """A run's last `count` records before that seq, oldest first. Fewer only where there are no more."""
+    """Return a run's last `count` records before that seq, or all if it has fewer, oldest first."""
     recent, unmapped, wanted = _recent_spans(hub, run) or [], _unmapped_span(hub, run), Filter(run)
     oldest = hub.store.journal.segments[0].first
 
@@ -130,7 +130,7 @@ async def read_backward(hub: Hub, run: str, before: int, count: int) -> list[byt
 
 
 def _recent_spans(hub: Hub, run: str | None) -> list[Span] | None:
-    """The run's spans that the index may lack. None while state is being read again."""
+    """Return the run's spans that the index may not have yet, or None while state is being reloaded."""
     if run is None or not hub.loaded.is_set():
         return None
     entities = hub.machine.entities
@@ -138,7 +138,10 @@ def _recent_spans(hub: Hub, run: str | None) -> list[Span] | None:
 
 
 def _unmapped_span(hub: Hub, id: str | None) -> list[Span]:
-    """The part of the run's life for which a rebuilt index has no spans yet. Ask before reading any."""
+    """Return the part of the run for which a rebuilt index has no spans yet.
+
+    Call this before reading spans from the index, or a part that is mapped in between would be missed.
+    """
     if id is None or not hub.loaded.is_set() or not (unmapped := hub.store.index.unmapped):
         return []
     run = hub.machine.entities.run(id)

@@ -1,4 +1,4 @@
-"""The journal, its reader and its index as one thing, with the threads on which their blocking work runs."""
+"""Holds the journal, its reader and its index, and the threads on which their blocking work runs."""
 
 import errno
 import logging
@@ -42,12 +42,12 @@ class Store:
     index: Index
 
     def __init__(self, directory: Directory, data_dir: Path, settings: Settings) -> None:
-        # Retention removes whole segments, so they must be smaller and younger than what it keeps.
+        # Retention removes whole segments, so a segment's size and age must stay within its limits.
         size = min(settings.segment_size, (settings.retain_size or settings.segment_size * 4) // 4)
         age = min(settings.segment_age, settings.retain_age or settings.segment_age)
         indexed = index.peek_bookmark(data_dir / index.NAME)
         self.journal = Journal(directory, size, age, indexed.chain)
-        # A node gets those records back from its cluster.
+        # A cluster's node is exempt, since it gets the missing records back from the cluster.
         if indexed.head > (head := self.journal.tip.head) and not settings.nats:
             lost = f"seq {head + 1} to {indexed.head} were durable, and are gone from the journal"
             log.error("%s: it goes on under a new id, since their numbers will be used again", lost)
@@ -55,13 +55,13 @@ class Store:
         self.journal.sweep()
         self.reader = Reader(self.journal)
         self.calls = Calls(directory, self.reader)
-        # The index's log is part of what retention must keep within its size.
+        # The index's WAL file counts towards `retain_size`, so its bound scales with the segment size.
         self._log_bytes = min(max(size // 8, 64 << 10), index.LOG_BYTES_MAX)
         self._index_path = data_dir / index.NAME
         self._index_open = False
         self._prices = listed(settings.price)
-        # Keeps the index from being replaced under background work.
-        self._steady = threading.Lock()
+        # Held by background work and by whatever replaces the index, so that the two never overlap.
+        self._index_lock = threading.Lock()
         self.stopping = threading.Event()
         self._pools = {name: ThreadPool(name, threads) for name, threads in _THREADS.items()}
 
@@ -69,8 +69,8 @@ class Store:
         return self._pools[pool].submit(work, arguments)
 
     def recover(self, trouble: Exception | None) -> Machine:
-        """State as the disk has it. An index that proved corrupt is rebuilt."""
-        with self._steady:
+        """Read state from disk. If `trouble` shows that the index is corrupt, rebuild the index first."""
+        with self._index_lock:
             if is_index_damage(trouble):
                 log.warning("rebuilding %s: %s", index.NAME, trouble)
                 self.drop_index()
@@ -83,26 +83,29 @@ class Store:
             return recovery.recover(self.journal, self.reader, self.index, self.stopping)
 
     def map_older_records(self) -> None:
-        with self._steady:
+        with self._index_lock:
             if self._index_is_whole:
                 recovery.map_older_records(self.reader, self.index, self.stopping)
 
     def save_checkpoint(self) -> int:
-        """The seq that it reaches, or 0 if the index is in no state to be saved."""
-        with self._steady:
+        """Write a checkpoint and return its last seq, or 0 if the index is closed or being rebuilt."""
+        with self._index_lock:
             if not self._index_is_whole:
                 return 0
             return checkpoint.write(self.journal.directory, self.index, self.stopping).head
 
     def save_spare(self) -> None:
-        """Not while records are missing: state that rests on a hole must not outlast the hole's repair."""
-        with self._steady:
+        """Write the spare checkpoint, which shortens a rebuild of the index.
+
+        It is skipped while records are unreadable, or a rebuild would miss them even after a repair.
+        """
+        with self._index_lock:
             if self._index_is_whole and not self.index.spans(index.UNREADABLE, 0):
                 directory = Directory(self._index_path.parent)
                 checkpoint.write(directory, self.index, self.stopping, checkpoint.SPARE_NAME)
 
     def saved_checkpoint(self) -> Bookmark:
-        """The commit that the journal's checkpoint reflects, if it has a sound one."""
+        """Return the bookmark of the journal's checkpoint, or an empty bookmark if none is valid."""
         with suppress(JournalError):
             found = checkpoint.check(self.journal.directory)
             if found and self.reader.has_commit(found.head, found.chain):
@@ -120,8 +123,8 @@ class Store:
         return retention.first_to_keep(self.journal, limits, other_bytes, horizon)
 
     def remove_before(self, first: int) -> bool:
-        """Leave what is forgotten in no file, once the index has forgotten it. False if it has not."""
-        with self._steady:
+        """Remove records before `first` from every file. Return False if the index still holds them."""
+        with self._index_lock:
             if not self._index_is_whole or self.index.bookmark.horizon < first:
                 return False
             self._remove_spare()
@@ -140,16 +143,16 @@ class Store:
             return True
 
     def scrub_index(self) -> None:
-        with self._steady:
+        with self._index_lock:
             if self._index_open:
                 self.index.scrub()
 
     def free_disk(self, limits: retention.Limits) -> None:
-        """On a full disk, remove one segment that retention gives up, before any checkpoint has room.
+        """Remove the oldest segment if retention would, without first writing a checkpoint.
 
-        Until one is written, only the index knows what was open there.
+        This is for a full disk. Until the next checkpoint, only the index knows the segment's open approvals.
         """
-        with self._steady:
+        with self._index_lock:
             self._remove_spare()
             if self.first_to_keep(limits) <= self.journal.segments[0].first:
                 return
@@ -168,7 +171,7 @@ class Store:
         Index.delete(self._index_path)
 
     def write_snapshot(self) -> tuple[Bookmark, BinaryIO]:
-        """A checkpoint for another node, in a file that has no name. It has large calls whole."""
+        """Write a checkpoint for another node to a temporary file, with large calls inline."""
 
         def whole(rows: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
             for table, body in rows:
@@ -188,9 +191,9 @@ class Store:
         return tempfile.TemporaryFile(dir=self._index_path.parent)
 
     def adopt(self, snapshot: BinaryIO, now: str) -> None:
-        """Go on from another node's checkpoint. A crash at any step leaves a node that is still behind."""
+        """Resume from another node's checkpoint. After a crash at any step, this node is merely behind."""
         directory = self.journal.directory
-        with self._steady:
+        with self._index_lock:
             snapshot.seek(0)
             directory.put(checkpoint.NAME, iter(lambda: snapshot.read(1 << 20), b""))
             bookmark = checkpoint.check(directory)
@@ -207,7 +210,7 @@ class Store:
 
     @property
     def _index_is_whole(self) -> bool:
-        """A rebuild that is under way has no chain value."""
+        """Whether the index is open and complete. It has no chain value during a rebuild."""
         return self._index_open and bool(self.index.bookmark.chain)
 
     def _can_rebuild(self) -> bool:
@@ -223,12 +226,12 @@ class Store:
 
 
 def is_index_damage(error: BaseException | None) -> TypeGuard[sqlite3.DatabaseError]:
-    """The subclasses blame the disk or the caller, and not the file."""
+    """Whether the index file is corrupt. Subclasses of `DatabaseError` blame the disk or the caller."""
     return type(error) is sqlite3.DatabaseError
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """SQLite calls it an I/O error where its log cannot be made."""
+    """Any `OperationalError` counts, since SQLite reports an I/O error when its WAL file has no room."""
     return isinstance(error, sqlite3.OperationalError) or getattr(error, "errno", 0) in (
         errno.ENOSPC,
         errno.EDQUOT,

@@ -1,4 +1,4 @@
-"""Threads for blocking work. A commit crosses to one and back, so this does less than an executor would."""
+"""Threads for blocking work. Every commit passes through one, so this is leaner than an executor."""
 
 import asyncio
 import threading
@@ -11,7 +11,7 @@ Job = tuple[asyncio.Future[Any], Callable[..., Any], tuple[object, ...]]
 
 
 class ThreadPool:
-    """Its queue is bounded by its callers, each of which waits for its job."""
+    """Runs jobs in order. The queue needs no bound, because each caller waits for its job."""
 
     def __init__(self, name: str, threads: int) -> None:
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()

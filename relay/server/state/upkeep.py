@@ -1,4 +1,4 @@
-"""What the daemon does by the clock: ending runs that stay lost, compression, retention, the index's care."""
+"""The daemon's periodic tasks: ending lost runs, compression, retention and index maintenance."""
 
 import asyncio
 import logging
@@ -21,9 +21,9 @@ RETRY_SECONDS = 5.0
 # Long enough for the hub to try the disk again between two removals.
 FULL_SECONDS = 1.0
 PAUSED_SECONDS_MIN = 5.0
-# A rebuild reads the records after the index's spare, and takes no publisher meanwhile.
+# Records between spare checkpoints. A rebuild reads all records after the spare while publishers wait.
 SPARE_RECORDS = 100_000
-# A spare costs as much as the index is large, so they come less often as it grows.
+# The share of time spent writing spares. Their cost grows with the index, so a large one gets fewer.
 SPARE_TIME_SHARE = 0.01
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Upkeep:
         self._settings = settings
         self._removed_before: int | None = None
         self._lacks_room = False
-        self._spared = 0
+        self._spare_seq = 0
         self._next_spare_at = 0.0
 
     async def run(self) -> None:
@@ -54,7 +54,7 @@ class Upkeep:
             hub.nudge()
             now = time.monotonic()
             if not hub.ready.is_set() or now - last_tick > PAUSED_SECONDS_MIN:
-                # Publishers could not connect while the daemon was down or paused, so they get time to.
+                # Publishers could not connect while the daemon was down or paused. Give them time to return.
                 next_sweep = now + settings.lost_seconds
             elif now >= next_sweep:
                 next_sweep = now + min(settings.abandon_after / 10, 10)
@@ -70,7 +70,7 @@ class Upkeep:
                 hub.submit(commands.End(units.now(), run.id, "relay", "expired", run.last_seq))
 
     async def _free_disk_when_full(self) -> None:
-        """Retention's usual way needs room for a record and a checkpoint."""
+        """Make room on a full disk, where ordinary retention cannot write its record and its checkpoint."""
         store = self._hub.store
         while self._retains:
             await asyncio.sleep(FULL_SECONDS)
@@ -93,34 +93,34 @@ class Upkeep:
                 await asyncio.sleep(0 if busy else TICK_SECONDS)
 
     async def _tend_index(self) -> bool:
-        """One round. Returns whether more work may wait."""
+        """Do one round of index maintenance, and return whether more work may wait."""
         store, started = self._hub.store, time.monotonic()
         if store.index.unmapped:
             await store.offload("index", store.map_older_records)
             return True
-        if store.index.bookmark.head - self._spared >= SPARE_RECORDS and started >= self._next_spare_at:
-            # One that fails is not tried again before the next is due: it may be what fills the disk.
-            self._spared = store.index.bookmark.head
+        if store.index.bookmark.head - self._spare_seq >= SPARE_RECORDS and started >= self._next_spare_at:
+            # Set first, so that a failed spare is not retried early: it may be what fills the disk.
+            self._spare_seq = store.index.bookmark.head
             await store.offload("upkeep", store.save_spare)
             self._next_spare_at = started + (time.monotonic() - started) / SPARE_TIME_SHARE
         return False
 
     async def tend_segments(self) -> bool:
-        """One round. Returns whether more segments wait to be compressed."""
+        """Compress one segment and apply retention. Return whether more segments wait to be compressed."""
         store, journal = self._hub.store, self._hub.store.journal
         plain = [s for s in journal.segments if not s.compressed and s.first < journal.tip.segment.first]
         try:
             if plain:
                 await store.offload("upkeep", journal.compress, plain[0])
         except DISK_ERRORS:
-            # On a full disk, this is what makes room for it.
+            # On a full disk, only retention can make room for compression.
             await self._retain()
             raise
         await self._retain()
         return len(plain) > 1
 
     async def _retain(self) -> None:
-        """The journal says what goes, then state is saved without it, and only then are files removed."""
+        """Apply retention in a crash-safe order: record what is forgotten, checkpoint, then remove files."""
         hub, store = self._hub, self._hub.store
         if not self._retains:
             return
@@ -128,7 +128,7 @@ class Upkeep:
             saved = await store.offload("upkeep", store.saved_checkpoint)
             self._removed_before = min(saved.horizon, store.journal.segments[0].first)
             if saved.horizon > 1:
-                # Nothing on disk says whether the last round before this start got that far.
+                # Nothing on disk says whether the previous process got as far as scrubbing.
                 await store.offload("index", store.scrub_index)
         first = await store.offload("upkeep", store.first_to_keep, self._limits())
         # A crash or a full disk may have left an earlier round half done.
@@ -140,7 +140,7 @@ class Upkeep:
                 await hub.index_through(done.seq)
                 if await store.offload("upkeep", store.remove_before, first):
                     await store.offload("index", store.scrub_index)
-                    self._removed_before, self._spared = first, done.seq
+                    self._removed_before, self._spare_seq = first, done.seq
 
     @property
     def _retains(self) -> bool:
@@ -148,7 +148,7 @@ class Upkeep:
 
     def _limits(self) -> retention.Limits:
         clock, age = self._hub.clock, self._settings.retain_age
-        # Just after a start, a long absence looks the same as a clock that is about to be set right.
+        # Just after a start, long downtime cannot be told from a wrong clock, so remove nothing by age yet.
         if age and time.monotonic() - clock.started < min(age, SETTLE_SECONDS):
             age = None
         return retention.Limits(self._settings.retain_size, age, clock.now(), clock.when)
