@@ -36,7 +36,7 @@ OPS = {
     "dismiss": lambda run, call, question: {"run": f"{run}-idle"},
     "cancel": lambda run, call, question: {"run": run},
     "end": lambda run, call, question: {"run": run},
-    "add_rule": lambda run, call, question: {"rule": {"name": f"for-{run}", "action": "deny", "run": run}},
+    "add_rule": lambda run, call, question: {"rule": {"name": f"for-{run}", "action": "ask", "run": run}},
     "remove_rule": lambda run, call, question: {"name": run},
 }
 
