@@ -31,7 +31,7 @@ MODULES = {
     "service": ("service",),
     "completion": ("completion",),
 }
-# As `relay --help` lists them.
+# The sections of `relay --help`.
 TASKS = {
     "Get started": ("demo", "serve", "service", "connect", "disconnect", "doctor", "login", "logout"),
     "Answer agents": ("inbox", "approvals", "approve", "deny", "answer", "tell", "dismiss", "cancel", "end"),
@@ -81,5 +81,5 @@ def relay() -> None:
     To look around, run relay demo. relay COMMAND --help explains a command.
     """
     if isinstance(sys.stdout, TextIOWrapper):
-        # Agents write in any script, whatever the terminal can show.
+        # Agents' text may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

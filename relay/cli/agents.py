@@ -22,7 +22,7 @@ from relay.text import one_line
 
 LINE_CHARS_MAX = 2000
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
-# A hook that was pasted may have a token in its command.
+# A hook that was set up by hand may have a token in the URL in its command.
 _SECRET = re.compile(r"(://[^\s/:@]*:)[^\s/@]+(?=@)")
 
 _harness = click.argument("harness", type=click.Choice(list(AGENTS)))
@@ -99,14 +99,17 @@ def _choose_address(agent: Agent, url: str | None) -> Address:
         earlier = saved.load(agent.connection)
         if not (url or os.environ.get("RELAY_URL")):
             return replace(earlier, ca_file=given.ca_file or earlier.ca_file)
-        # A token goes only to the nodes that it was given for.
+        # Reuse the saved token only for nodes that it was saved for.
         if set(given.nodes) <= set(earlier.nodes):
             return Address(given.nodes, given.token or earlier.token, given.ca_file or earlier.ca_file)
     return given
 
 
 def _admit(address: Address, harness: str) -> list[Finding]:
-    """Raises unless the relay takes this token, or is away. A token that is asked for goes into `address`."""
+    """Check the token with the relay. A refusal raises, and an unreachable relay is only a finding.
+
+    If a token is needed and there is a terminal, this asks for one and stores it in `address`.
+    """
     try:
         asked_at = time.time()
         return list(relay_check.check_answer(relay_check.identify(address), harness, asked_at))
@@ -134,7 +137,7 @@ def _check_installed(agent: Agent) -> Iterator[Finding]:
 
 
 def _gather(*checks: Callable[[], Iterator[Finding]]) -> list[Finding]:
-    """A check that cannot go on has found a problem. What several find is said once."""
+    """Run the checks, and return their findings without duplicates. A failed check counts as a problem."""
     findings: list[Finding] = []
     for check in checks:
         try:

@@ -45,7 +45,11 @@ def connects(role: Role) -> Callable[[Command], Command]:
 
 
 def find_address(url: str | None, role: Role) -> Address:
-    """A token in --url is used as it is. One in RELAY_URL may be an agent's, and gives way to a login."""
+    """Choose the relay's address and a token for this role.
+
+    A token in --url always wins. A token in RELAY_URL may be an agent's, so unless it suits the role, a saved
+    login takes its place.
+    """
     address = Address.parse(url)
     if role == "publish" or (url and address.token) or _fits(address, role):
         return address
@@ -66,7 +70,7 @@ def whoami(address: Address) -> Identity:
 
 
 def ask_for_token(prompt: str) -> str:
-    """From the terminal, unseen, or else from standard input. A whole sign-in link will do."""
+    """Read a token or a sign-in link from the terminal, without echo, or else from standard input."""
     if sys.stdin.isatty():
         return parse_token(click.prompt(prompt, hide_input=True, err=True))
     return parse_token(sys.stdin.buffer.read(4096).decode("utf-8-sig", errors="replace"))
@@ -85,7 +89,7 @@ def _fits(address: Address, role: Role) -> bool:
 
 
 def _lacks_role(address: Address) -> bool:
-    """Under --no-auth anyone may decide, and there is nothing to ask for."""
+    """Ask the relay whether a deciding token is needed. Under --no-auth it is not."""
     try:
         return whoami(address).role != "decide"
     except Refused as refusal:

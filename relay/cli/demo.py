@@ -1,4 +1,4 @@
-"""`relay demo`: a daemon of its own, and scripted agents that really wait for a person."""
+"""`relay demo`: a throwaway daemon, with scripted agents that wait for real decisions."""
 
 import asyncio
 import logging
@@ -158,7 +158,7 @@ async def _show(chosen: Settings, port: int, spool: Path) -> None:
 
 
 async def _start_agents(address: Address, spool: Path) -> None:
-    # If the port is another program's, the daemon has failed by now, and that program is sent nothing.
+    # If another program has the port, the daemon fails during this pause, so that program is sent nothing.
     await asyncio.sleep(STEP_SECONDS)
     click.echo(
         f"Open {click.style(f'http://127.0.0.1:{address.nodes[0].port}', bold=True)}\n\n"
@@ -212,7 +212,7 @@ async def _act(agent: AsyncPublisher, steps: Script) -> str:
             pass
         if agent.cancelled or not went_on:
             return "cancelled" if agent.cancelled else "blocked"
-    # An event of avatar's, which any publisher may write.
+    # An event from avatar's dialect, which any publisher may send.
     agent.publish({"type": "verification_end", "passed": True, "summary": "scripted checks passed"})
     return "success"
 

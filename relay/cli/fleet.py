@@ -72,7 +72,7 @@ def runs(address: Address, totals: bool, limit: int | None, as_json: bool, **fil
 
 
 def _id_column(runs: list[RunView]) -> Column:
-    """A run's id is what other commands take, so it is never cut."""
+    """Build a column that is never cut, since other commands need a run's whole id."""
     return Column("RUN", no_wrap=True, min_width=max(len(run.run) for run in runs))
 
 
@@ -140,7 +140,7 @@ def approvals(
     address: Address, state: str, run: str | None, limit: int | None, questions: bool, as_json: bool
 ) -> None:
     """List approvals in full, oldest first."""
-    # A script that allows all that it lists would fail on a question.
+    # --json leaves questions out by default: a script that allows all it lists would fail on a question.
     listed = api.approvals(
         address, state=None if state == "all" else state, run=run, questions=questions or not as_json
     )

@@ -56,7 +56,7 @@ def acp(
     Give your editor this command in place of the agent's. The editor or the relay may then answer each
     permission request, whichever comes first.
     """
-    # A publisher starts with the first prompt, which is too late to hear of a wrong setting.
+    # Check these settings now, since a publisher, which would check them, starts only with the first prompt.
     naming.run_labels("acp", None, labels)
     Mask(address.token)
     Spool()

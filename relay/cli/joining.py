@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from relay import wire
 from relay.dialects.decoding import event_of
 
-# Records of other runs wait behind an unfinished text, so that the order holds. Past these it is cut in two.
+# To keep the order, other runs' records wait behind an unfinished text. Past these limits the text is split.
 HELD_MAX = 2000
 PIECES_MAX = 20_000
 
@@ -16,14 +16,14 @@ Item = wire.Record | wire.Gap
 
 @dataclass
 class Row:
-    """A record and its line. Where it begins a streamed text, `pieces` has all of that."""
+    """A record and its line. If it begins a streamed text, `pieces` has all of that text's pieces."""
 
     item: Item
     line: bytes
     pieces: list[str] = field(default_factory=list)
-    # What a further piece must have in common with it.
+    # The stream, type, key and task, which a further piece must share.
     source: tuple[str, ...] = ()
-    # Where its last piece stands in its stream. A search leaves out the lines that would end a text.
+    # The last piece's position. A search omits the lines that end a text, so only adjacent pieces are joined.
     pos: int = 0
 
 

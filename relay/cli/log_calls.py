@@ -13,9 +13,9 @@ from relay.display.calls import Call, Calls, step_of
 from relay.search import Search, texts_in
 from relay.text import one_line
 
-# Later calls wait behind one that has no result yet, so that the order holds. Past these it is printed as is.
+# To keep the order, later calls wait behind a call with no result. Past this many, it is printed as it is.
 HELD_MAX = 20_000
-# Where more runs than these have a match, one pass over all is faster than a read of each.
+# If more runs than this have a match, one pass over all records is faster than reading each run.
 RUNS_READ_SINGLY_MAX = 200
 
 _STATES = {
@@ -53,7 +53,7 @@ async def _selected(selection: past.Selection) -> AsyncIterator[Call]:
 
 
 async def _runs_with_a_match(selection: past.Selection) -> set[str] | None:
-    """None where they are too many."""
+    """Return the runs that have a matching call, or None if there are too many to read one by one."""
     runs: set[str] = set()
     async with aclosing(await selection.records(selection.run, searched=True)) as records:
         async for item, _ in records:
@@ -98,7 +98,7 @@ def _excerpt(search: Search, summary: str, arguments: dict[str, object]) -> str 
 
 
 def _as_row(call: Call, labels: dict[str, str], search: Search | None) -> str:
-    """The relay's words come before the agent's, so that those cannot pose as them."""
+    """Format a call. The relay's words come first, so that the agent's text cannot pose as them."""
     words, colour = _STATES[call.state]
     place = click.style(f"{call.first.seq:>7} {local(call.first.at)}", dim=True)
     where = " ".join(one_line(labels[key], 30) for key in ("harness", "project", "host") if key in labels)

@@ -98,16 +98,17 @@ def _outcomes(selection: past.Selection, run: str | None) -> dict[int, Outcome]:
 async def _with_requests(
     selection: past.Selection, search: Search, matches: AsyncIterator[past.Line], outcomes: dict[int, Outcome]
 ) -> AsyncIterator[past.Line]:
-    """Fills `outcomes` for the runs that have a match, and adds the requests whose call matches.
+    """Pass the matches on, adding requests whose call matches, and fill `outcomes` for their runs.
 
-    A grant, or a request whose details came before it, does not hold its call's text itself.
+    The relay's search misses a grant, or a request whose details came earlier, because those records do not
+    contain their call's text.
     """
     runs: set[str] = set()
-    owed: list[int] = []
+    missed: list[int] = []
 
-    async def pay(before: int) -> AsyncIterator[past.Line]:
-        while owed and owed[0] <= before:
-            seq = heapq.heappop(owed)
+    async def missed_up_to(before: int) -> AsyncIterator[past.Line]:
+        while missed and missed[0] <= before:
+            seq = heapq.heappop(missed)
             if seq < before and (found := await past.record_after(selection.address, seq - 1)):
                 yield found
 
@@ -117,11 +118,11 @@ async def _with_requests(
                 runs.add(item.run)
                 outcomes |= (its := _outcomes(selection, item.run))
                 for number in (number for number, outcome in its.items() if search.excerpt(outcome.call)):
-                    heapq.heappush(owed, number)
-            async for earlier in pay(item.seq):
+                    heapq.heappush(missed, number)
+            async for earlier in missed_up_to(item.seq):
                 yield earlier
         yield item, line
-    async for later in pay(wire.SEQ_MAX):
+    async for later in missed_up_to(wire.SEQ_MAX):
         yield later
 
 
@@ -138,7 +139,7 @@ def _log_line(
     record: wire.Record, outcome: Outcome | None, search: Search | None, excerpt: str | None
 ) -> str:
     line = terminal.record_line(record, _CLOCK)
-    # The outcome has a line of its own, so that the agent's text cannot pose as it.
+    # The outcome has its own line, so that the agent's text cannot pose as an outcome.
     details = []
     if search and not search.excerpt(line):
         details.append(click.style(f"│ {excerpt}", dim=True))

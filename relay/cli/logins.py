@@ -18,7 +18,7 @@ class Login(Struct, omit_defaults=True):
     ca_file: str | None = None
 
     def nodes_among(self, address: Address) -> list[Node]:
-        """The token goes only to nodes that it was given for."""
+        """Return the address's nodes that this login is for. Its token must go to no others."""
         own = Address.parse(self.url).nodes
         return [node for node in address.nodes if node in own]
 
@@ -33,7 +33,7 @@ def path() -> Path:
 
 
 def read() -> list[Login]:
-    """Newest first."""
+    """Read the saved logins, newest first."""
     try:
         contents = msgspec.json.decode(path().read_text(encoding="utf-8-sig"), type=_Contents)
     except FileNotFoundError:

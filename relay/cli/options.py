@@ -21,7 +21,7 @@ def check_run(ctx: click.Context, param: click.Parameter, run: str | None) -> st
 
 
 def check_text(ctx: click.Context, param: click.Parameter, text: str) -> str:
-    """Arguments arrive as bytes, which need not be UTF-8."""
+    """Replace what is not valid UTF-8, since command-line arguments can be any bytes."""
     return text.encode(errors="replace").decode()
 
 

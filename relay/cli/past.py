@@ -26,7 +26,7 @@ from relay.views import ApprovalPage, ApprovalView, RunPage, RunView
 CLOCK_SLACK_SECONDS = 600
 # Reading this many records costs about as much as one more step of the search.
 SEEK_RECORDS_MIN = 2000
-# A longer search would not fit in a URL, and is made here.
+# A longer search would not fit in a URL, so the client does it instead.
 GREP_BYTES_MAX = 2000
 
 Line = tuple[wire.Record | wire.Gap, bytes]
@@ -35,7 +35,7 @@ Line = tuple[wire.Record | wire.Gap, bytes]
 def approvals_within(
     address: Address, period: Period, labels: Mapping[str, str], run: str | None = None, grants: bool = False
 ) -> Iterator[ApprovalView]:
-    """Newest first."""
+    """Yield the period's approvals, newest first."""
     query = {"grants": str(int(grants))} | ({"run": run} if run else {})
     earliest = _earliest(period)
     for page in api.pages(address, "/v1/approvals", query, ApprovalPage):
@@ -66,7 +66,7 @@ def spell_call(approval: ApprovalView) -> str:
 
 
 def waited_seconds(approval: ApprovalView) -> float:
-    """From the request to its first answer or its end, or until now."""
+    """Return the time from the request to its first answer or its end, or to now if it is pending."""
     until = approval.decision.at if approval.decision else approval.closed_at
     if until is None and approval.state != "pending":
         return 0.0
@@ -74,7 +74,7 @@ def waited_seconds(approval: ApprovalView) -> float:
 
 
 def find_run(address: Address, id: str) -> RunView | None:
-    """None for a run that retention has forgotten."""
+    """Fetch a run. Return None if the relay does not have it, as after retention."""
     try:
         return transport.get(address, f"/v1/runs/{id}", {}, RunView)
     except Refused as refusal:
@@ -84,7 +84,7 @@ def find_run(address: Address, id: str) -> RunView | None:
 
 
 class Selection:
-    """The part of the past that a report is about."""
+    """The records that a report covers: a period, labels, a run and a search."""
 
     def __init__(
         self, address: Address, period: Period, labels: dict[str, str], run: str | None, search: Search | None
@@ -102,7 +102,7 @@ class Selection:
         self._dated: dict[str, int] = {}
 
     def has(self, record: wire.Record) -> bool:
-        """Whether a record that the calendar has dated is of the period, and of a run with the labels."""
+        """Whether a record, already dated by `calendar`, is in the period and from a run with the labels."""
         if record.at not in self.period:
             return False
         found = self.find_run(record.run) if self.labels else None
@@ -116,9 +116,9 @@ class Selection:
     async def records(
         self, run: str | None, searched: bool = False, streamed: bool = False
     ) -> AsyncGenerator[Line, None]:
-        """Up to the head, from a little before the period. An import may come any time after its events.
+        """Stream records from just before the period up to the head, since imports arrive late.
 
-        With `searched`, the relay leaves out what cannot match. An older one sends everything.
+        With `searched`, the relay leaves out records that cannot match. An older relay sends everything.
         """
         if self._after is None:
             self._after = await _seek(self.address, _earliest(self.period))
@@ -128,13 +128,13 @@ class Selection:
         return watching.watch_lines(self.address, self._after, run, filters=filters)
 
     async def look_back_for_date(self, record: wire.Record) -> None:
-        """A search skips the records from which an imported one without a time of its own takes it."""
+        """Show the calendar the records that a search skipped, if this import needs them for its date."""
         if not isinstance(record, wire.EventRecord | wire.RejectedRecord) or not record.history:
             return
         if isinstance(record, wire.EventRecord) and date_imported(event_of(record), record.at):
             return
         after, self._dated[record.run] = self._dated.get(record.run, 0), record.seq
-        async with aclosing(_glimpse(self.address, after, {"run": record.run})) as records:
+        async with aclosing(_peek_records(self.address, after, {"run": record.run})) as records:
             async for earlier, _ in records:
                 if earlier.seq >= record.seq:
                     break
@@ -142,7 +142,7 @@ class Selection:
 
 
 class Calendar:
-    """Dates records: an imported one by its event's own time, or else by that of the event before."""
+    """Dates imported records by their event's own time, or else by the time of the previous event."""
 
     def __init__(self, started_at: Callable[[str], str | None]) -> None:
         """`started_at` gives a run's start, for the events before its first dated one."""
@@ -164,7 +164,7 @@ def _earliest(period: Period) -> str:
 
 
 async def _seek(address: Address, instant: str) -> int:
-    """A seq up to which every record is older than `instant`, found by halving."""
+    """Binary-search for a seq up to which every record is older than `instant`."""
     low, high = 0, transport.get(address, "/v1/runs", {"limit": "1"}, RunPage).head
     while high - low > SEEK_RECORDS_MIN:
         middle = (low + high) // 2
@@ -177,14 +177,14 @@ async def _seek(address: Address, instant: str) -> int:
 
 
 async def record_after(address: Address, seq: int) -> tuple[wire.Record, bytes] | None:
-    async with aclosing(_glimpse(address, seq, {})) as records:
+    async with aclosing(_peek_records(address, seq, {})) as records:
         return await anext(records, None)
 
 
-async def _glimpse(
+async def _peek_records(
     address: Address, after: int, filters: dict[str, str]
 ) -> AsyncGenerator[tuple[wire.Record, bytes], None]:
-    """For a reader who stops early."""
+    """Yield the records past `after`, for a caller that will stop early."""
     socket = await transport.connect(address, "/v1/watch", filters | {"after": str(after), "follow": "0"})
     try:
         async for item, line in transport.receive_lines(socket):
@@ -193,5 +193,5 @@ async def _glimpse(
             if isinstance(item, wire.Record):
                 yield item, line
     finally:
-        # A polite close would wait behind the rest of the journal.
+        # A closing handshake would wait behind the rest of the journal.
         socket.transport.abort()

@@ -34,7 +34,11 @@ class Period:
 
 
 def parse_moment(text: str, now: float, end_of_day: bool = False) -> str:
-    """A day alone means its start, or with `end_of_day` its end. A time alone means the last such time."""
+    """Parse a time as an instant.
+
+    A day alone means its start, or with `end_of_day` its end. A time of day alone means its latest
+    occurrence.
+    """
     typed = " ".join(text.lower().split())
     with suppress(ValueError, OverflowError, OSError):
         if typed == "now":

@@ -26,13 +26,13 @@ from relay.views import ApprovalView
 
 
 class Replay(Struct):
-    """One past request, and what a settings file makes of it."""
+    """One past request, and how a settings file would have decided it."""
 
     approval: int
     at: str
     run: str
     call: str
-    # allow, deny, ask, or expire where the answer came after the deadline.
+    # allow, deny or ask, or expire if the answer came after the deadline.
     would: str
     rule: str | None
     note: str

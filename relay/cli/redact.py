@@ -19,7 +19,7 @@ from relay.journal.redaction.secrets import Secrets, erase, why_not_secret
 from relay.text import visible
 
 LISTED_MAX = 20
-# Copying from a page, or joining files, leaves these around a text.
+# White space and invisible characters, which copying from a page or joining files leaves around a text.
 _AROUND = re.compile(r"^[\s\ufeff\u200b]+|[\s\ufeff\u200b]+$")
 
 
@@ -63,8 +63,8 @@ def _lock(data_dir: Path) -> disk.File:
 
 
 def _read_secrets() -> Secrets:
-    """By their line numbers. No message repeats one."""
-    with _unseen_typing():
+    """Read the secrets, keyed by line number, so that messages can refer to one without showing it."""
+    with _without_echo():
         data = sys.stdin.buffer.read()
     try:
         text = data.decode()
@@ -84,14 +84,14 @@ def _read_secrets() -> Secrets:
 
 
 @contextmanager
-def _unseen_typing() -> Iterator[None]:
-    """`getpass` will not do: it reads one line, and drops the rest of what was pasted."""
+def _without_echo() -> Iterator[None]:
+    """Turn off the terminal's echo. `getpass` would read one line and drop the rest of a paste."""
     if not sys.stdin.isatty():
         yield
         return
-    modes, unseen = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
-    unseen[3] &= ~termios.ECHO
-    termios.tcsetattr(sys.stdin, termios.TCSANOW, unseen)
+    modes, silent = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
+    silent[3] &= ~termios.ECHO
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, silent)
     try:
         click.echo("Paste the texts, one to a line. They are not shown. End with Enter and Ctrl-D.", err=True)
         yield
@@ -100,7 +100,7 @@ def _unseen_typing() -> Iterator[None]:
 
 
 def _open_terminal() -> int | None:
-    """The terminal that a person watches, since standard input may be a file."""
+    """Open the terminal for the confirmation, if there is one. Standard input may be a file."""
     if sys.stdin.isatty():
         return sys.stdin.fileno()
     try:

@@ -18,7 +18,7 @@ from relay.client.address import Address
 from relay.text import one_line
 
 GROUPINGS = ("day", "label", "run", "token")
-# Where a spreadsheet would begin a formula: at a cell's start, whichever separator it splits at.
+# Matches where a spreadsheet would see a formula: at a cell's start, whichever separator it splits at.
 _FORMULA = re.compile(r"""(^|[;,])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
 

@@ -27,7 +27,7 @@ from relay.text import one_line
 REJECTIONS_SHOWN_MAX = 20
 RUNS_NAMED_MAX = 3
 PROGRESS_BAR_BYTES_MIN = 4 << 20
-# How long a following that is interrupted has to send the rest.
+# After an interrupt, how long --follow may take to send the remaining lines.
 STOP_SECONDS_MAX = 5
 
 
@@ -120,7 +120,7 @@ async def _send_named(name: str, options: Options, stop: asyncio.Event) -> bool:
 
 
 async def _send(file: File, options: Options, stop: asyncio.Event, within: _Count | None = None) -> bool:
-    """A file that is sent `within` something larger is counted there, and has no summary of its own."""
+    """Send one file. With `within`, add its counts to that total and print no summary."""
 
     async def send_subagent(subagent: File) -> None:
         sent.append(await _send(subagent, options, stop, count))
@@ -156,7 +156,7 @@ async def _send(file: File, options: Options, stop: asyncio.Event, within: _Coun
 
 
 async def _follow(upload: Upload, stop: asyncio.Event) -> bool:
-    """Until `stop`. Returns whether all that had been written by then was acknowledged."""
+    """Send until `stop` is set. Return whether everything written by then was acknowledged."""
     sending, stopping = asyncio.create_task(upload.run()), asyncio.create_task(stop.wait())
     await asyncio.wait([sending, stopping], return_when=asyncio.FIRST_COMPLETED)
     stopping.cancel()

@@ -20,7 +20,7 @@ from relay.server.settings import SettingsError
 
 
 def setting_options(command: Callable[..., None]) -> Callable[..., None]:
-    # Defaults are shown but not given to click, so that a flag that is absent leaves the variable its say.
+    # Defaults are shown in the help but not given to click, or they would override the RELAY_* variables.
     for name, about in reversed(settings.described().items()):
         help = about.description + (f"  [default: {about.default}]" if about.default else "")
         kind: dict[str, Any] = {"metavar": about.metavar} if about.metavar else {"is_flag": True}
@@ -62,6 +62,6 @@ def serve(config: Path | None, check: bool, **flags: Any) -> None:
         remedy = "fix that, or pass another --data-dir"
         raise click.ClickException(f"cannot use {chosen.data_path} ({error.strerror}): {remedy}") from None
     except Exception:
-        # Through the log, which leaves out what the error may quote.
+        # The log's formatter leaves out the error's text, which may quote an event.
         logging.getLogger(__name__).critical("stopped by a fault of the relay's own", exc_info=True)
         sys.exit(1)

@@ -69,7 +69,7 @@ def remove() -> None:
 
 
 def _show_first_tokens(chosen: settings.Settings) -> None:
-    # Anything but a terminal may be a log.
+    # Show secrets only on a terminal, since other output may be logged.
     if sys.stdout.isatty():
         click.echo(startup_message.make_first_tokens(chosen, *settings.parse_address(chosen.listen)))
     else:
@@ -82,7 +82,7 @@ def _unit_path() -> Path:
 
 def _unit_text(config: Path) -> str:
     variables = [f"RELAY_CONFIG={config}"]
-    # The service must find the data directory that this user's commands do.
+    # The service must use the same default data directory as this user's commands.
     variables += [f"XDG_STATE_HOME={state}"] if (state := os.environ.get("XDG_STATE_HOME")) else []
     text = Path(__file__).with_name(UNIT).read_text().partition("\n")[2]
     text = text.replace("RELAY_CONFIG=%E/relay/relay.toml", " ".join(map(_quoted, variables)))
@@ -90,7 +90,7 @@ def _unit_text(config: Path) -> str:
 
 
 def _quoted(word: str) -> str:
-    """As one word of a unit file."""
+    """Quote a word for a unit file."""
     return '"' + word.translate({ord("\\"): "\\\\", ord('"'): '\\"', ord("%"): "%%", ord("\n"): "\\n"}) + '"'
 
 

@@ -19,8 +19,8 @@ from relay.display.questions import read_answer
 from relay.text import one_line
 from relay.units import Duration
 
-# An agent that listens confirms within this, so the usual report is that the message has arrived.
-GLANCE_SECONDS = 1.0
+# How long to wait for confirmation without --wait. An agent that is listening confirms within this time.
+CONFIRM_SECONDS = 1.0
 POLL_SECONDS = 0.2
 
 
@@ -61,7 +61,7 @@ def tell(address: Address, run: str, text: str, wait: float | None) -> None:
         text = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip()
     seq = asyncio.run(api.tell(run, _checked(text), url=address))
     click.echo(f"sent message {seq} to {run}")
-    patience = time.monotonic() + (wait or GLANCE_SECONDS)
+    deadline = time.monotonic() + (wait or CONFIRM_SECONDS)
     state, words = "waiting", "the relay is out of reach, and passes it on when it is back"
     while True:
         # The message is durable by now. Failing here would make a script send it twice.
@@ -69,7 +69,7 @@ def tell(address: Address, run: str, text: str, wait: float | None) -> None:
             view = api.run(address, run)
             state = next((message.state for message in view.messages if message.seq == seq), "")
             words = one_line(outcomes.of_message(view, seq).text, 400)
-        if state != "waiting" or time.monotonic() > patience:
+        if state != "waiting" or time.monotonic() > deadline:
             break
         time.sleep(POLL_SECONDS)
     if wait and state != "delivered":

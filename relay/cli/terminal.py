@@ -31,7 +31,7 @@ _SPELLED_CHARACTER = r"<U\+[0-9A-F]{4,6}>"
 
 
 def console() -> Console:
-    """Into a pipe, nothing is wrapped or cut."""
+    """Return a console that neither wraps nor cuts lines when its output is a pipe."""
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 100_000)
 
 
@@ -72,15 +72,15 @@ def describe_record(record: wire.Record) -> tuple[str, str, str | None]:
 
 
 def record_line(record: wire.Record, clock: str = "%H:%M:%S") -> str:
-    """With colours, which `click.echo` leaves out where there is no terminal."""
+    """Format a record as one coloured line. `click.echo` drops the colours outside a terminal."""
     return _row(record, clock, *describe_record(record))
 
 
 def text_lines(record: wire.Record, text: str, clock: str) -> str:
-    """The whole text that begins in this record. Later lines get a bar, so that none looks like a row."""
+    """Format a streamed text. Lines after the first get a bar, so that none can pose as a record."""
     name, summary, colour = describe_record(record)
     first, *rest = map(visible, text.strip().split("\n"))
-    # A piece's summary begins with what the model does, as in "thinks: ".
+    # The summary starts with a verb, as in "thinks: ". Keep that.
     row = _row(record, clock, name, f"{summary.partition(':')[0]}: {first}", colour)
     return "\n        │ ".join([row, *rest])
 
@@ -114,7 +114,7 @@ def columns() -> int | None:
 
 
 def quoted(parts: list[Part], width: int | None) -> Text:
-    """Each line follows a newline and a bar, so that an agent's text cannot pose as another card."""
+    """Format parts with a bar before each line, so that an agent's text cannot pose as another card."""
     text = Text()
     for part in parts:
         _append_part(text, part, width and max(_CELLS_MIN, width - len(_BAR)))
@@ -123,7 +123,7 @@ def quoted(parts: list[Part], width: int | None) -> Text:
 
 
 def request_body(approval: ApprovalView, width: int | None, asked: list[Part] | None = None) -> Text:
-    """What stands under a request's heading. `asked` takes the place of its input."""
+    """Format the text under a request's heading. `asked` is shown in place of its input, if given."""
     if asked is None:
         questions = [part for question in approval.questions or () for part in lay_out_question(question)]
         asked = questions or lay_out(approval.input)
@@ -175,7 +175,7 @@ def _append_part(card: Text, part: Part, cells: int | None) -> None:
 
 
 def _append_line(card: Text, lead: str, text: str, style: str, cells: int | None) -> None:
-    """Wrapped here: the terminal would carry the agent's text to the margin, past the bar."""
+    """Append a line, wrapped. The terminal's own wrapping would start lines without the bar."""
     whole = lead + text
     first, *others = (chop_cells(whole.expandtabs(), cells) if cells else [whole]) or [""]
     card.append(_BAR + first[: len(lead)], "dim").append(first[len(lead) :], style)

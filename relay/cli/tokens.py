@@ -65,7 +65,7 @@ def token() -> None:
 
 @token.command()
 @click.argument("name")
-# An option takes one value, so the further ones of `--runs-of a b` arrive here.
+# A click option takes one value, so `b` in `--runs-of a b` arrives here.
 @click.argument("further", nargs=-1, metavar="")
 @click.option(
     "--role",
@@ -192,7 +192,7 @@ def login(url: str | None, save: bool, ca: str | None) -> None:
     if url and "#token=" in url:
         address.token = connecting.parse_token(url)
     elif not url:
-        # What RELAY_URL holds is the agent's.
+        # A token in RELAY_URL is the agent's, and not this person's.
         address.token = None
     for node in address.nodes:
         if not node.secure and not is_loopback(node.host):
@@ -211,7 +211,7 @@ def login(url: str | None, save: bool, ca: str | None) -> None:
 
 
 def _identify(address: Address) -> connecting.Identity:
-    """Asks for a token, and puts it into `address`, only where the relay needs one."""
+    """Ask the relay who the caller is. If it needs a token, prompt for one and store it in `address`."""
     try:
         return connecting.whoami(address)
     except Refused as refusal:
@@ -219,7 +219,7 @@ def _identify(address: Address) -> connecting.Identity:
             address.token = connecting.ask_for_token(f"Token for {address}")
             return _identify(address)
         if refusal.code in (401, 403):
-            # The relay's own remedy is to run this very command.
+            # Cut the relay's advice, which is to run this very command.
             cause = str(refusal).partition(": run `relay login")[0]
             raise click.ClickException(f"{cause}: signing in takes a view or decide token") from None
         raise

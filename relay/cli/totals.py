@@ -71,7 +71,7 @@ class Totals(Struct):
 def add_up(
     address: Address, by: Sequence[str], period: Period, labels: Mapping[str, str]
 ) -> tuple[dict[Group, Totals], Totals]:
-    """Each group's totals in order, and those of all, in which a run of several days counts once."""
+    """Return each group's totals, sorted, and the grand total, in which each run counts once."""
     groups: dict[Group, Totals] = defaultdict(Totals)
     everything = Totals()
     for run in api.runs(address, labels=labels):
@@ -99,7 +99,10 @@ def _group(by: Sequence[str], of: RunView | ApprovalView, day: str) -> Group:
 
 
 def _usage_by_day(address: Address, run: RunView, period: Period, daily: bool) -> dict[str, Usage]:
-    """What a run used within the period. Only one that crosses a boundary has its events read."""
+    """Return a run's usage within the period, by day.
+
+    Its events are read only if it crosses the period's edge, or midnight when `daily` is set.
+    """
     total = rest = msgspec.convert(run, Usage, from_attributes=True)
     first_day = local(run.started_at, DAY)
     whole = run.started_at in period and run.last_at in period
@@ -107,7 +110,7 @@ def _usage_by_day(address: Address, run: RunView, period: Period, daily: bool) -
         return {first_day: total}
     days: dict[str, Usage] = {}
     replayed = asyncio.run(_replay(address, run, period))
-    # A log may state its cost only when the session is left, days after the work.
+    # A log may state its cost only when the session closes, days after the work. Spread it by tokens.
     late = run.dialect in HARNESSES and any(usage.tokens and not usage.usd for usage in replayed.values())
     for day, usage in replayed.items():
         if (run.usd_estimated or late) and total.usd is not None and total.tokens:
@@ -115,20 +118,20 @@ def _usage_by_day(address: Address, run: RunView, period: Period, daily: bool) -
         rest = rest.minus(usage)
         if day:
             days[day] = usage
-    # What retention has removed is put at the run's start, so that the days add up to the run.
+    # Usage in records that retention removed goes on the first day, so that the days add up to the run.
     if run.started_at in period and (rest.tokens or not days):
         days[first_day] = days.get(first_day, NOTHING).plus(rest)
     return days
 
 
 async def _replay(address: Address, run: RunView, period: Period) -> dict[str | None, Usage]:
-    """Usage by day, or under None outside the period. The ledger knows which reports are running totals."""
+    """Return usage by day, with None for outside the period. A `Ledger` handles running totals."""
     ledger, calendar = Ledger(Entities(NoArchive()), 0), past.Calendar(lambda _: run.started_at)
     days: dict[str | None, Usage] = {}
     events, so_far = 0, NOTHING
     day_of = cache(lambda minute: local(f"{minute}Z", DAY))
     async for record in watching.watch(address, after=0, run=run.run, kinds=["event"], follow=False):
-        # What came after the run was listed is not in its total.
+        # Skip events that arrived after the run was listed, since its total does not include them.
         if isinstance(record, wire.Record) and (events := events + 1) <= run.events:
             ledger.enter(record)
             at = calendar.date(record).at

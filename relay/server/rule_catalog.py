@@ -38,10 +38,10 @@ from relay.views import (
 # How many recent requests that no rule decided are read. Fewer for proposals, since a person is waiting.
 PAST_FOR_PROPOSALS = 2000
 PAST_FOR_SUGGESTIONS = 10_000
-# Large calls are read back from the journal, and count against this.
+# The most that is read back from the journal for large calls.
 PAST_BYTES_MAX = 64 << 20
 PAGE = 200
-# The work is done on the event loop, which gets a turn this often.
+# This work runs on the event loop, and yields to other tasks this often.
 TURN_SECONDS = 0.005
 
 Item = TypeVar("Item")

@@ -37,6 +37,6 @@ def inbox(address: Address, run: str | None, labels: dict[str, str]) -> None:
 
 
 async def _serve(address: Address, waiting: Waiting) -> None:
-    # A token that may not decide is refused here, and not at its first answer.
+    # Fail now on a token that may not decide, and not at the first answer.
     await (await transport.connect(address, "/v1/control")).close()
     await Screen(waiting).run()

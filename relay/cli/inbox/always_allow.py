@@ -19,13 +19,13 @@ class NewRule(NamedTuple):
 
 class RuleChoice:
     def __init__(self) -> None:
-        # None until the relay has answered. They are fetched once, and do not change while they are read.
+        # None until the relay has answered. Fetched only once, so the rules cannot change while being read.
         self.proposed: Proposals | None = None
         self._reach = self._duration = self._cursor = 0
         self._ticks: dict[int, bool] = {}
 
     def offer(self, proposed: Proposals, for_group: bool) -> None:
-        """A group has no one run that "this run" could mean."""
+        """Show the relay's proposals. A group of calls spans runs, so it is not offered "this run"."""
         reaches = [reach for reach in proposed.reaches if not (for_group and reach.name == "run")]
         self._reach = next((index for index, reach in enumerate(reaches) if reach.name == "project"), 0)
         self.proposed = Proposals(reaches, proposed.why_not)
@@ -78,7 +78,7 @@ class RuleChoice:
         return body
 
     def _proposals(self) -> list[tuple[ProposalView, bool]]:
-        """Each with its tick. The person must tick a rule themselves if there is a warning to read first."""
+        """List each proposal and whether it is ticked. A proposal with a warning starts unticked."""
         return [
             (proposal, self._ticks.get(index, not (proposal.risk or proposal.past.denied)))
             for index, proposal in enumerate(self.reach.proposals if self.reach else ())

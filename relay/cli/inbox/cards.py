@@ -1,4 +1,4 @@
-"""One thing that waits for a person: what it shows, and what a yes or a no to it sends."""
+"""The inbox's cards: what each shows, and what a yes or a no to it sends."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -19,17 +19,17 @@ from relay.display.questions import can_be_numbered, lay_out_question, read_answ
 from relay.text import one_line, visible
 from relay.views import ApprovalView, RunView
 
-# With its time, because a relay that was restored from a backup uses a number again.
+# An approval's number or a run's id, with a time, since a relay restored from a backup reuses numbers.
 Key = tuple[int | str, str]
 
 
 class Action(NamedTuple):
-    """A request to the relay. `send` takes `url`, and gives the seq of the record that it made."""
+    """A request to the relay. `send` takes `url`, and returns the seq of the record that it made."""
 
     card: "Card"
     done: str
     send: Callable[..., Awaitable[int]]
-    # Rules to add once the relay has taken it, and all others of its group.
+    # Rules to add once the relay has accepted this action and all the others of its group.
     rules: Sequence[NewRule] = ()
 
 
@@ -43,17 +43,17 @@ class Reach(NamedTuple):
 
 class Card(ABC):
     kind: str
-    # Whether an agent is blocked in mid-turn. These cards come first.
+    # Whether the agent is blocked in mid-turn. Such cards come first.
     urgent = True
 
     def __init__(self, key: Key, name: str) -> None:
         self.key, self.name = key, name
-        # What is typed for each of the card's fields, and which of them the box shows.
+        # The text typed for each of the card's fields, and the field that the text box shows.
         self.drafts: dict[str, str] = {}
         self.field = ""
         self.typed_in = False
         self.seen = False
-        # Why it waits no longer, where that happened elsewhere.
+        # Why the card no longer waits, if it was answered or closed elsewhere.
         self.closed = ""
 
     @property
@@ -68,11 +68,11 @@ class Card(ABC):
 
     @abstractmethod
     def appearance(self) -> object:
-        """Changes whenever `body` does, which for a large call is costly to make."""
+        """Return a cheap value that changes whenever `body` would. A large call's body is slow to build."""
 
     @abstractmethod
     def label(self) -> str:
-        """What the box is for."""
+        """Return the text box's label."""
 
     @abstractmethod
     def keys(self) -> dict[str, str]:
@@ -80,13 +80,13 @@ class Card(ABC):
 
     @abstractmethod
     def yes(self) -> list[Action]:
-        """Empty where there is more to fill in."""
+        """Return the actions to send. The list is empty while there is more to fill in."""
 
     @abstractmethod
     def no(self) -> list[Action]: ...
 
     def press(self, key: str) -> None:  # noqa: B027 (most cards have no keys of their own)
-        """One of `keys` that sends nothing."""
+        """Handle a key from `keys` that sends nothing."""
 
 
 class RequestCard(Card):
@@ -102,7 +102,7 @@ class RequestCard(Card):
 
 
 class CallCard(RequestCard):
-    """A call or a plan. Its field `""` is the note, and the others are those of the call that are edited."""
+    """A call or a plan. The field `""` is the note, and the other fields are arguments being edited."""
 
     def __init__(self, view: ApprovalView) -> None:
         super().__init__(view)
@@ -206,7 +206,7 @@ class CallCard(RequestCard):
         return [card.denial(done, self.note) for card in (self, *self.others)]
 
     def _editable(self) -> list[str]:
-        """The box cannot spell out hidden characters as the card does, so it takes no text that has any."""
+        """List the editable fields. Text with hidden characters is left out: the box cannot show them."""
         texts = ((name, self.view.input.get(name)) for name in self.view.editable)
         return [name for name, text in texts if isinstance(text, str) and visible(text) == text]
 
@@ -217,7 +217,7 @@ class CallCard(RequestCard):
 
 
 def _reaches(view: ApprovalView) -> list[Reach]:
-    """Once, and then the wider scopes that are on offer."""
+    """List the ways to allow a call: once, and then each wider scope that is on offer."""
     wider: tuple[wire.Scope, ...] = ("task", "run")
     return [Reach("", "", partial(_allow, "once"))] + [
         Reach(f"for this {scope}", view.scopes[scope], partial(_allow, scope))
@@ -327,7 +327,7 @@ class IdleCard(Card):
     def yes(self) -> list[Action]:
         if not (text := self.draft.strip()):
             return []
-        # The same words, sent again after a failure, are then said once.
+        # An idempotency key, so that sending the same text again after a failure delivers it only once.
         key = hashlib.sha256((self._nonce + text).encode()).hexdigest()
         return [Action(self, "replied to", partial(api.tell, self.view.run, text, key=key))]
 

@@ -24,12 +24,12 @@ from relay.cli.inbox.cards import Action, CallCard, Card
 from relay.cli.inbox.waiting import NEWS_MAX, Waiting
 
 POLL_SECONDS = 1.0
-# A key that was meant for the card before must not answer this one.
+# Keys do not send for this long after a card changes: they may have been meant for the previous card.
 UNARMED_SECONDS = 0.4
-# Keys that are pasted, or repeat because one is held down, come closer together than this.
+# Keys that are pasted, or that repeat while held down, arrive closer together than this.
 ALONE_SECONDS = 0.1
 BOX_ROWS = 3
-# The counts, two for the heading, the box with its label, the warning, two for the keys, and the news.
+# Rows besides the card's text: counts, heading (2), label, warning and keys (2), then the box and the news.
 FIXED_ROWS = 7 + BOX_ROWS + NEWS_MAX
 
 _QUIT = "Ctrl-C quit "
@@ -41,17 +41,17 @@ class Screen:
         self._waiting = waiting
         self._console = Console(force_terminal=True, color_system="standard", markup=False, emoji=False)
         self._box = Buffer(on_text_changed=self._edited, read_only=Condition(lambda: not waiting.shown))
-        # The card and field that the box belongs to, and the card's text with all that it depends on.
+        # The card and field that the box belongs to, and the card's wrapped lines with their cache key.
         self._showing: tuple[Card | None, str] = (None, "")
         self._lines: list[Text] = []
         self._lines_are_of: object = None
         self._top = 0
         # How many of the card's lines, from its first on, have been on the screen.
         self._read = 0
-        # The meaning of the keys that was last drawn, and since when.
+        # What the keys meant when the screen was last drawn, and since when they have meant that.
         self._drawn: object = None
         self._drawn_at = math.inf
-        # When the last key came, whether a pause went before it, and whether the same read gave more.
+        # When the last key arrived, whether a pause preceded it, and whether more keys came with it.
         self._key_at = -math.inf
         self._after_pause = self._more_keys = False
         self._warning = ""
@@ -93,7 +93,7 @@ class Screen:
 
     def _bindings(self) -> KeyBindings:
         bindings = KeyBindings()
-        # The library's own meaning of this key would empty the box.
+        # prompt_toolkit's default binding for this key would empty the box.
         bindings.add("c-o")(lambda _: None)
         for key in ("c-y", "c-n"):
             bindings.add(key)(partial(self._pressed_to_send, key))
@@ -141,8 +141,8 @@ class Screen:
         card = self._waiting.shown
         if not card or (pressed_at, meaning) != (self._key_at, self._meaning()) or not self._offers(key):
             return
-        if key == "c-y" and not self._confirming and (doubt := self._doubt(card)):
-            self._confirming, self._warning = True, doubt
+        if key == "c-y" and not self._confirming and (warning := self._why_confirm(card)):
+            self._confirming, self._warning = True, warning
         elif actions := card.yes() if key == "c-y" else card.no():
             self._waiting.take_out(actions)
             self._sending.add(task := asyncio.create_task(self._send(actions)))
@@ -151,13 +151,13 @@ class Screen:
             self._warning = "Type it in the box first."
         self._app.invalidate()
 
-    def _doubt(self, card: Card) -> str:
-        """Why an allow takes a second press."""
+    def _why_confirm(self, card: Card) -> str:
+        """Explain why allowing this card takes a second press, or return "" if it does not."""
         if not isinstance(card, CallCard):
             return ""
         if (unread := len(self._lines) - self._read) > 0:
             return f"You have not seen {unread:,} lines. PgDn shows them. Ctrl-Y again allows it anyway."
-        # In many editors Ctrl-Y puts back what was cut, so a hand that has been typing may press it.
+        # Ctrl-Y pastes in many editors, so someone who has been typing may press it from habit.
         return "Check the card and your text. Ctrl-Y again allows it." if card.typed_in else ""
 
     async def _send(self, actions: list[Action]) -> None:
@@ -193,7 +193,7 @@ class Screen:
     # Drawing.
 
     def _catch_up(self, _: object = None) -> None:
-        """Bring the box and the card's text up to date with the card that is first."""
+        """Update the text box and the card's lines to match the card that is shown."""
         card, width = self._waiting.shown, self._width()
         if self._showing != (card, card.field if card else ""):
             self._confirming, self._warning, self._top = False, "", 0
@@ -211,7 +211,7 @@ class Screen:
         return self._app.output.get_size().columns
 
     def _rows(self) -> int:
-        """For the card's text."""
+        """Return how many rows are left for the card's text."""
         return max(0, self._app.output.get_size().rows - FIXED_ROWS)
 
     def _windows(self) -> HSplit:
@@ -263,7 +263,7 @@ class Screen:
         return [Text(self._waiting.trouble or closed or self._warning, "bold yellow")]
 
     def _key_bar(self) -> list[Text]:
-        """The first row is bold once its keys count."""
+        """List the keys. The first row, of those that send, turns bold once they are armed."""
         keys = self._keys()
         if len(self._waiting.cards) > 1 or (self._waiting.shown and self._waiting.shown.closed):
             keys = keys | {"tab": keys.get("tab", "next")}

@@ -1,4 +1,4 @@
-"""The inbox's cards in their order, kept up to date with the relay, and what became of each answer."""
+"""Keeps the inbox's cards in order and in step with the relay, and reports the outcome of each answer."""
 
 import math
 import time
@@ -31,15 +31,15 @@ AnyCard = RequestCard | IdleCard
 class Waiting:
     def __init__(self, address: Address, run: str | None, labels: dict[str, str]) -> None:
         self._address, self._run, self._labels = address, run, labels
-        # The first is on the screen, and only the person or its own end takes it away.
+        # The first card is on the screen. It stays until the person moves on or it closes.
         self.cards: list[AnyCard] = []
         # Why the cards may be out of date, in which case nothing is sent.
         self.trouble = "connecting"
         self.news: dict[Key, Text] = {}
         self.replies_unread = 0
-        # When the relay took each answer. A list that was asked for before then may still have its card.
+        # When the relay accepted each answer. A list that was requested earlier may still have that card.
         self._sent: dict[Key, float] = {}
-        # Those of the news whose agent has yet to confirm, each with its record's seq.
+        # Answers in `news` that the agent has not confirmed yet, each with its record's seq.
         self._unconfirmed: dict[Key, tuple[Action, int]] = {}
         self._closed_at = 0.0
 
@@ -52,17 +52,17 @@ class Waiting:
         return counts + Counter({IdleCard.kind: self.replies_unread})
 
     async def refresh(self) -> bool:
-        """Whether something new waits."""
+        """Fetch the current cards from the relay, and return whether any is new."""
         try:
             asked_at = time.monotonic()
             views = await in_thread(self._fetch)
             self._sent = {key: taken_at for key, taken_at in self._sent.items() if taken_at >= asked_at}
             listed = list(map(card_for, views))
-            # A run comes back if its reply is never confirmed.
+            # Hide a run whose reply is on its way. It reappears if the reply is never confirmed.
             fresh = {card.key: card for card in listed if not _has_unread_reply(card)}
             shown = self.shown
             if shown and not shown.closed and shown.key not in fresh:
-                shown.closed = await in_thread(partial(self._fate, shown))
+                shown.closed = await in_thread(partial(self._why_closed, shown))
                 self._closed_at = time.monotonic()
             arrived, self.replies_unread = self._merge(fresh), sum(map(_has_unread_reply, listed))
             await self._fetch_proposals()
@@ -87,7 +87,7 @@ class Waiting:
         self._arrange()
 
     def take_out(self, actions: list[Action]) -> None:
-        """Go on to the next card while these are sent."""
+        """Remove these actions' cards, so that the next card is shown while they are sent."""
         for action in actions:
             self._sent[action.card.key] = math.inf
             self._report(action.card, f"sending the answer to {action.card.name}")
@@ -145,7 +145,7 @@ class Waiting:
             choice.offer(proposed, for_group=bool(card.others))
 
     def _fetch(self) -> list[ApprovalView | RunView]:
-        """Oldest first, with requests before idle runs."""
+        """Fetch what waits, oldest first, with requests before idle runs."""
         requests = list(api.approvals(self._address, state="pending", run=self._run, questions=True))
         runs = api.runs(self._address, labels=self._labels, needs="prompt")
         idle = sorted(
@@ -153,7 +153,7 @@ class Waiting:
         )
         return [*(view for view in requests[::-1] if self._labels.items() <= view.labels.items()), *idle]
 
-    def _fate(self, card: AnyCard) -> str:
+    def _why_closed(self, card: AnyCard) -> str:
         if isinstance(card, RequestCard):
             with suppress(Refused):
                 if (now := api.approval(self._address, card.view.approval)).at == card.view.at:
@@ -178,11 +178,11 @@ class Waiting:
         return bool(arrived)
 
     def _grouped(self) -> set[CallCard]:
-        """The calls that are listed on another's card."""
+        """Return the calls that are listed on another call's card."""
         return {other for card in self.cards if isinstance(card, CallCard) for other in card.others}
 
     def _arrange(self) -> None:
-        """Cards that the person has not seen come next. A group gains no member once it has been shown."""
+        """Put unseen cards next, and group identical calls. A group gains no member after it is shown."""
         self.cards[1:] = sorted(self.cards[1:], key=lambda card: 2 if card.seen else not card.urgent)
         calls = [card for card in self.cards if isinstance(card, CallCard)]
         unseen = {call for call in calls if not call.seen}
@@ -215,7 +215,7 @@ class Waiting:
             del self._unconfirmed[key]
 
     def _sequel(self, card: Card, seq: int) -> tuple[outcomes.Sequel, bool]:
-        """What the agent made of an answer, and whether that is its last word."""
+        """Return what the agent did with an answer, and whether that is final."""
         if isinstance(card, RequestCard):
             approval = api.approval(self._address, card.view.approval)
             return outcomes.sequel(approval), approval.state != "decided"
