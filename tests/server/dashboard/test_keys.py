@@ -95,8 +95,12 @@ class Sitting:
         self.page.keyboard.press("Escape")
         self.page.keyboard.type("jw")
         until(self.has_heard_back)
-        for _ in range(self.random.randrange(10)):
-            self.page.keyboard.press("Tab")
+        # Tab and Space reach and tick its rules, and then Tab reaches the button that adds them.
+        for control in self.page.locator(
+            ".always:focus-within :is(input:not(:checked), [data-chord])"
+        ).element_handles():
+            self.page.clock.run_for(600)
+            control.press("Space")
         self.type_prose()
 
     def scroll(self):
@@ -154,7 +158,9 @@ def test_no_prose_scroll_or_stray_click_answers_while_requests_come_and_go(daemo
             act()
             sent = page.evaluate("requests")[before:]
             assert all(one.get("allow") and one["approval"] in sitting.meant for one in sent), act.__name__
-    allowed = {approval["approval"] for approval in daemon.approvals() if approval["decision"]}
+    # The relay itself allows the repeats of a call that was allowed for its run.
+    decided = (one for one in daemon.approvals() if one["decision"])
+    allowed = {one["approval"] for one in decided if one["decision"]["rule"] != "for this run"}
     assert daemon.get("/v1/rules")["rules"] == []
     assert allowed and allowed <= {one["approval"] for one in page.evaluate("requests")}
 
