@@ -12,7 +12,7 @@ from relay.dialects.facts import Fact
 
 RequestId = int | float | str | None
 
-# Every line with a piece of streamed text holds these bytes.
+# Every line that carries a piece of streamed text contains these bytes.
 STREAMED = b'_chunk"'
 _CHUNKS: dict[str, tuple[Role, str]] = {
     "user_message_chunk": ("prompt", "prompt"),
@@ -36,14 +36,14 @@ class ToolCall(Struct, rename="camel", kw_only=True):
     content: list[Any] | None = None
     locations: list[Any] | None = None
     raw_input: Any = None
-    # Version 0.1 took any value for these.
+    # Version 0.1 accepted any value for these, so they stay untyped.
     name: Any = None
     status: Any = None
     meta: Any = field(default=None, name="_meta")
 
     def updated(self, newer: "ToolCall") -> "ToolCall":
         said = {name: value for name, value in msgspec.structs.asdict(newer).items() if value is not None}
-        # An empty input says nothing, as when OpenCode asks for a call that it has described already.
+        # An empty input does not replace a known one. OpenCode sends one when it asks about an earlier call.
         if self.raw_input and not newer.raw_input:
             said["raw_input"] = self.raw_input
         if isinstance(self.meta, dict) and isinstance(newer.meta, dict):
@@ -79,7 +79,7 @@ class ToolCall(Struct, rename="camel", kw_only=True):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The call's own input, or else all that the agent shows of it."""
+        """The call's raw input, or without that, whatever else the agent shows about the call."""
         if isinstance(self.raw_input, dict) and self.raw_input:
             return self.raw_input
         shown = {"input": self.raw_input, "locations": self.locations, "content": self.content}
@@ -108,8 +108,11 @@ class Permission(_Session):
         return next((option for option in self.options if option.kind == kind), None)
 
     def asked(self) -> facts.Asked:
-        """`relay acp` sends details that stand in for this. By itself, the line lets no rule allow more
-        than it did in version 0.1: the tool's own name is only its second one."""
+        """Build the request from this line alone. `relay acp` sends details that replace it.
+
+        The tool's real name goes only into `kind`, which allow rules ignore, so that no rule allows more than
+        it did in version 0.1.
+        """
         asked = self.asked_as_released()
         asked.kind, asked.subagent = self.tool_call.tool, self.tool_call.subagent
         return asked
@@ -126,7 +129,7 @@ class Permission(_Session):
 
 
 class _Update(_Session):
-    # Left open: agents add kinds of update freely.
+    # Untyped, because agents add new kinds of update freely.
     update: dict[str, Any]
 
 
@@ -163,7 +166,7 @@ class Update(AcpEvent, tag="session/update"):
 
     @property
     def _answer(self) -> str:
-        """Which of the model's answers a chunk is part of, where the agent says."""
+        """The id of the model's answer that this chunk belongs to, if the agent gives one."""
         name = self.params.update.get("messageId")
         return name if isinstance(name, str) else ""
 
@@ -189,7 +192,7 @@ class Update(AcpEvent, tag="session/update"):
         key, status, raw = str(update.get("toolCallId")), update.get("status"), update.get("rawInput")
         if kind in ("tool_call", "tool_call_update") and status in _FINISHED:
             return Entry("result", _output_of(update), key, status == "completed")
-        # Many agents announce a call before they know its input, and then state it anew.
+        # Many agents announce a call before they know its input, and then send it again in full.
         if kind == "tool_call" or (kind == "tool_call_update" and raw):
             call = ToolCall(
                 tool_call_id=key, title=update.get("title"), name=update.get("name"), raw_input=raw
@@ -209,7 +212,7 @@ class Update(AcpEvent, tag="session/update"):
         if kind in ("tool_call", "user_message_chunk"):
             return (facts.Working(),)
         if kind == "tool_call_update" and update.get("status") in _FINISHED:
-            # Copilot passes on a subagent's words as its own, up to the end of the call that started it.
+            # Copilot sends a subagent's text as its own until the subagent's call ends, so end the text here.
             return (facts.Said(""),)
         if kind == "usage_update" and (usd := self._usd()) is not None:
             return (facts.Billed(self.params.session_id, usd),)
@@ -260,7 +263,7 @@ class Cancel(AcpEvent, tag="session/cancel"):
 
 
 class Response(AcpEvent, tag="response"):
-    """It has no method, and does not say what it answers."""
+    """A JSON-RPC response. It has no method, so the line alone does not say what it answers."""
 
     result: Any = None
     error: Any = None
@@ -280,7 +283,7 @@ class Response(AcpEvent, tag="response"):
     def entry(self) -> Entry:
         if self.error is not None:
             return Entry("note", ok=False)
-        # The row of a call tells how its request was answered.
+        # Minor, because the call's own row already shows how its request was answered.
         is_answer = isinstance(self.result, dict) and "outcome" in self.result
         return Entry("note", minor=is_answer or self.describe() == self.type)
 
@@ -295,7 +298,7 @@ class Response(AcpEvent, tag="response"):
 
 
 def _titled(title: object, input: Any) -> str:
-    """A title may be the model's own account of a command, so it never stands in for the command."""
+    """Return the title, or the command if the title omits it, since the model may have written the title."""
     match input:
         case {"command": str(command)} if command not in str(title):
             return command
@@ -303,7 +306,7 @@ def _titled(title: object, input: Any) -> str:
 
 
 def _place(meta: Any) -> tuple[str, str]:
-    """The subagent that a message is from, and the call that started it, as far as the agent says."""
+    """Return the subagent that sent a message and the call that started it, where the agent says so."""
     match meta:
         case {"claudeCode": {"parentToolUseId": str(call)}}:
             return call, call
@@ -327,7 +330,7 @@ def text_of(content: Any) -> str:
 
 
 def _spell_block(block: Any) -> str:
-    # Every streamed piece is of this kind, and `match` is slow.
+    # A fast path: every streamed piece has this shape, and `match` is slow.
     if isinstance(block, dict) and isinstance(text := block.get("text"), str):
         return text
     match block:
@@ -340,7 +343,7 @@ def _spell_block(block: Any) -> str:
     return ""
 
 
-# Nothing is read from these but their names.
+# Methods of which only the name is read.
 _PLAIN = (
     *_HANDSHAKE,
     *("session/new", "session/load", "session/resume", "session/close"),

@@ -143,7 +143,7 @@ class DecisionError(AvatarEvent, tag="decision_error"):
     recovered: bool | None = None
 
     def __post_init__(self) -> None:
-        # The older form leaves the field out for a lost turn, while the newer one defaults to true.
+        # When the field is missing, the older form means false and the newer form means true.
         if self.recovered is None:
             self.recovered = self.schema_version is not None
 
@@ -333,7 +333,7 @@ class StreamingFallback(AvatarEvent, tag="streaming_fallback"):
 
 
 def _exited_badly(summary: str) -> bool:
-    """Avatar counts a command as a success if it could be run at all."""
+    """Whether a summary ends in a non-zero exit code. avatar reports success for any command that started."""
     return bool(re.search(r" exit=-?[1-9]\d*$", summary))
 
 

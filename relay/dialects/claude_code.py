@@ -10,10 +10,10 @@ from relay.dialects.base import Entry, Event, describe_call
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
 
-# These ask for an answer in words, which an allow cannot carry.
+# These tools need an answer in words, which a plain allow cannot carry.
 TERMINAL_TOOLS = frozenset({"AskUserQuestion", "ExitPlanMode"})
 SUBAGENT_TOOLS = ("Agent", "Task")
-# The class of call, for rules.
+# Each tool's class, which rules match on.
 _CATEGORIES = {
     **dict.fromkeys(("Bash", "PowerShell"), "command"),
     **dict.fromkeys(("Edit", "Write", "MultiEdit", "NotebookEdit"), "write"),
@@ -29,7 +29,7 @@ class HookEvent(Event, tag_field="hook_event_name", kw_only=True):
     agent_type: str | None = None
 
     def rests(self) -> bool:
-        """Between two hooks no process of ours is there to hold a connection."""
+        """Always true: without the helper, nothing holds a connection between two hooks."""
         return True
 
     @property
@@ -53,7 +53,7 @@ class UserPromptSubmit(HookEvent, tag="UserPromptSubmit"):
 
     @property
     def injected(self) -> bool:
-        """No person typed it: a background task has ended, say, or a timer has fired."""
+        """Whether Claude Code wrote the prompt itself, as when a background task ends or a timer fires."""
         return self.source not in (None, "user", "sdk") or self.prompt.startswith("<task-notification>")
 
     def describe(self) -> str:
@@ -89,8 +89,8 @@ class _ToolEvent(HookEvent):
 
     @property
     def call_id(self) -> str:
-        """A PermissionRequest has no id, so a call is known by who makes it and what it is."""
-        # The input of these tools changes with the answer.
+        """An id made from the subagent, tool and input, since a PermissionRequest has no id of its own."""
+        # The rest of these tools' input changes once they are answered.
         arguments = self.arguments.get("questions") if self.tool_name in TERMINAL_TOOLS else self.arguments
         call = msgspec.json.encode([self.agent_id, self.tool_name, arguments], order="sorted")
         return f"call-{hashlib.sha256(call).hexdigest()[:24]}"
@@ -155,7 +155,7 @@ class PermissionRequest(_ToolEvent, tag="PermissionRequest"):
         return self._asked("")
 
     def _asked(self, subagent: str) -> tuple[Fact, ...]:
-        """A hook that can answer a question or a plan raises it in a line of its own."""
+        """Build the request. Questions and plans make none: a hook that can answer them sends its own."""
         if self.tool_name in TERMINAL_TOOLS:
             return ()
         call = (self.call_id, self.tool_name, self.reason, self.arguments)
@@ -166,7 +166,7 @@ class PermissionRequest(_ToolEvent, tag="PermissionRequest"):
 
 class _ToolResult(_ToolEvent):
     def facts(self) -> tuple[Fact, ...]:
-        # An allow in the terminal fires no hook either, but the call has run.
+        # An allow in the terminal fires no hook, so a result is the first sign of it.
         return (facts.Settled(self.call_id, True, "", "terminal"),)
 
 
@@ -209,7 +209,7 @@ class Notification(HookEvent, tag="Notification"):
 
 
 class _TurnEnd(HookEvent):
-    """A turn is over. The session is not."""
+    """The end of a turn. The session goes on."""
 
     def facts_as_released(self) -> tuple[Fact, ...]:
         return (facts.TaskStopped(""),)
@@ -228,7 +228,7 @@ class Stop(_TurnEnd, tag="Stop"):
 
     def facts(self) -> tuple[Fact, ...]:
         tasks = self.background_tasks
-        # A subagent that is killed has no SubagentStop.
+        # A subagent that is killed has no SubagentStop, so check the list of background tasks.
         alone = isinstance(tasks, list) and not any(isinstance(t, dict) and "agent_type" in t for t in tasks)
         said = facts.Said(self.last_assistant_message or "")
         return (said, facts.TaskStopped(""), facts.TurnEnded(no_subagents=alone))
@@ -311,7 +311,7 @@ def _spell_response(response: Any) -> str:
     return response if isinstance(response, str) else msgspec.json.encode(response).decode()
 
 
-# Nothing is read from these but their names.
+# Hooks of which only the name is read.
 _PLAIN = (
     *("Setup", "InstructionsLoaded", "UserPromptExpansion", "MessageDisplay", "PostToolBatch"),
     *("PermissionDenied", "TaskCreated", "TaskCompleted", "TeammateIdle", "ConfigChange", "CwdChanged"),

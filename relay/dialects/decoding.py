@@ -39,7 +39,7 @@ def _decoder(*kinds: type[Event]) -> Decoder:
 
 
 class _Reading:
-    """How the lines of a stream that declares no dialect are read: each by the first mark that it has."""
+    """Decodes a stream that declares no dialect, by guessing each line's from its tag fields."""
 
     _unknown = Other
 
@@ -49,7 +49,7 @@ class _Reading:
         self._untagged = next((dialect.untagged for dialect in dialects if dialect.untagged), None)
 
     def first_try(self) -> Decoder:
-        """One decoder call that reads a usual line. Where it raises, `recognise` has the last word."""
+        """Return a fast decoder for the usual line. If it raises, `recognise` decides."""
         return _decoder(*self._kinds["type"].values())
 
     def recognise(self, line: bytes) -> Event:
@@ -62,7 +62,7 @@ class _Reading:
             raise NotAnEvent(explain_misfit(str(kind.__struct_config__.tag), error)) from None
 
     def _kind_of(self, marks: Any) -> type[Event] | None:
-        return self._tagged(marks, _telling_field(marks))
+        return self._tagged(marks, _tag_field(marks))
 
     def _tagged(self, marks: Any, field: str) -> type[Event] | None:
         tag = getattr(marks, field)
@@ -73,7 +73,7 @@ class _Reading:
 
 
 class _Declared(_Reading):
-    """A line is of this dialect or of the relay's own, and otherwise it is `other`."""
+    """Decodes a stream that declares a dialect. A line of neither that nor the relay's own is `other`."""
 
     def __init__(self, dialect: Dialect) -> None:
         super().__init__([dialect])
@@ -85,14 +85,14 @@ class _Declared(_Reading):
         if fields == ["type"]:
             return super().first_try()
         decoders = {field: _decoder(*kinds.values()) for field, kinds in self._kinds.items()}
-        # Searching the bytes costs far less than a call that fails. A wrong guess only costs that call.
-        clues = [(b'"relay.', decoders["type"])]
-        clues += [(f'"{field}"'.encode(), decoders[field]) for field in fields]
+        # Guess the decoder from the bytes, which is far cheaper than trying each. A wrong guess is harmless.
+        hints = [(b'"relay.', decoders["type"])]
+        hints += [(f'"{field}"'.encode(), decoders[field]) for field in fields]
         untagged = _decoder(self._untagged) if self._untagged else None
 
         def decode_line(line: bytes) -> Event:
-            for clue, decoder in clues:
-                if line.rfind(clue) >= 0:  # Faster than `in`.
+            for hint, decoder in hints:
+                if line.rfind(hint) >= 0:  # Faster than `in`.
                     return decoder(line)
             return untagged(line) if untagged and line.startswith(b'{"jsonrpc"') else self.recognise(line)
 
@@ -110,7 +110,7 @@ class _Declared(_Reading):
         return next(filter(None, (self._tagged(marks, field) for field in self._kinds)), None)
 
 
-def _telling_field(marks: Any) -> str:
+def _tag_field(marks: Any) -> str:
     for field in ("type", "hook_event_name"):
         if isinstance(getattr(marks, field), str):
             return field
@@ -119,19 +119,22 @@ def _telling_field(marks: Any) -> str:
 
 @cache
 def _needs_version(kind: type[Event]) -> bool:
-    """A type with an everyday name, such as `usage`, is its dialect's only beside the envelope's `v`."""
+    """Whether the type needs a `v` field.
+
+    That keeps a common name such as `usage` from matching by chance.
+    """
     return any(field.name == "v" and field.required for field in msgspec.structs.fields(kind))
 
 
 def _other(marks: Any, kind: type[Other]) -> Other:
-    name = getattr(marks, _telling_field(marks))
+    name = getattr(marks, _tag_field(marks))
     return kind(
         name=name[:TYPE_CHARS_MAX] if isinstance(name, str) else "",
         ts=marks.ts if isinstance(marks.ts, str) else None,
     )
 
 
-# Made at import, so that a tag that is used twice is refused there. The empty name is for no declaration.
+# Built at import, so that a duplicate tag fails at once. The empty name is for undeclared streams.
 _READINGS = {"": _Reading()} | {name: _Declared(dialect) for name, dialect in DIALECTS.items()}
 _first_try = cache(lambda dialect: _READINGS[dialect].first_try())
 
@@ -149,7 +152,7 @@ def decode(line: bytes | str, dialect: str | None = None) -> Event:
 def decode_lines(
     lines: list[bytes], dialect: str = "", nesting_max: int = NESTING_MAX
 ) -> list[Event | NotAnEvent]:
-    """Decode each line, and bring `lines` into their stored form in place."""
+    """Decode each line. Lines are also normalised to their stored form, in place."""
     events: list[Event | NotAnEvent] = []
     decode_line, shallow_bytes = _first_try(dialect), 2 * nesting_max
     for line in lines:
@@ -161,7 +164,7 @@ def decode_lines(
             event = decode_line(line)
         except (ValueError, msgspec.DecodeError, RecursionError):
             stored = lines[len(events)] = as_stored(line)
-            event = _look_closer(line, stored, _READINGS[dialect], nesting_max)
+            event = _decode_slowly(line, stored, _READINGS[dialect], nesting_max)
         if len(line) > shallow_bytes and type(event) is not NotAnEvent and nests_deeper(line, nesting_max):
             event = _too_deep(nesting_max)
         events.append(event)
@@ -169,7 +172,7 @@ def decode_lines(
 
 
 def event_of(record: EventRecord) -> Event:
-    """A journaled event, read by the dialect that it was stored with: what was `other` then stays so."""
+    """Decode a stored event by the dialect in its record, so that one stored as `other` stays so."""
     line = bytes(record.event)
     event = decode_lines([line], record.dialect if record.dialect in DIALECTS else OTHER.name, len(line))[0]
     if isinstance(event, Event) and event.dialect == record.dialect:
@@ -177,7 +180,7 @@ def event_of(record: EventRecord) -> Event:
     return Other(name=record.type)
 
 
-def _look_closer(line: bytes, stored: bytes, reading: _Reading, nesting_max: int) -> Event | NotAnEvent:
+def _decode_slowly(line: bytes, stored: bytes, reading: _Reading, nesting_max: int) -> Event | NotAnEvent:
     if cause := explain_not_object(line):
         return NotAnEvent(cause)
     try:
@@ -199,7 +202,7 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 def nests_deeper(valid_json: bytes, limit: int) -> bool:
-    # Counts the opening brackets. `count` would look at one byte at a time.
+    # A quick bound from the number of opening brackets. `replace` is faster than `count` here.
     if len(valid_json) - len(valid_json.replace(b"{", b"").replace(b"[", b"")) <= limit:
         return False
     outside_strings = b"".join(valid_json.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 
 from relay.dialects.base import Event, Other
 
-# By the field that holds an event's tag, and then by that tag.
+# Event classes by the field that holds their tag, and then by the tag.
 Kinds = dict[str, dict[object, type[Event]]]
 
 
 class Dialect:
-    """`untagged` is for JSON-RPC, whose responses have no tag. It is one of `events`.
+    """One harness's event classes.
 
-    With `unread`, no JSON object is rejected: one that is none of `events` becomes that.
+    `untagged` is the one of `events` that reads JSON-RPC responses, which have no tag. With `unread`, a JSON
+    object that fits none of `events` becomes that class instead of being rejected.
     """
 
     def __init__(
@@ -21,8 +22,8 @@ class Dialect:
         untagged: type[Event] | None = None,
         unread: type[Other] | None = None,
     ) -> None:
-        if strangers := [kind.__name__ for kind in events if kind.dialect != name]:
-            raise TypeError(f"{', '.join(strangers)} must have dialect = {name!r}")
+        if foreign := [kind.__name__ for kind in events if kind.dialect != name]:
+            raise TypeError(f"{', '.join(foreign)} must have dialect = {name!r}")
         self.name = name
         self.events = events
         self.untagged = untagged
@@ -31,7 +32,7 @@ class Dialect:
 
 
 def by_tag(events: Iterable[type[Event]]) -> Kinds:
-    """Raises `TypeError` where two share a tag, since one would silently replace the other."""
+    """Index events by tag. Raises `TypeError` if two share a tag, since one would hide the other."""
     kinds: Kinds = {}
     for kind in events:
         field, tag = str(kind.__struct_config__.tag_field), kind.__struct_config__.tag

@@ -6,7 +6,7 @@ from msgspec import Struct, json
 
 from relay.text import has_mask
 
-# Counts come from publishers: the bound keeps every sum exact as a float and finite in JSON.
+# Counts come from publishers, so bound them to keep every sum exact as a float and finite in JSON.
 COUNT_MAX = 1 << 48
 PATH_CHARS_MAX = 1024
 # The class of a request to accept a plan, which only a person may do. The plan is `input["plan"]`.
@@ -20,12 +20,12 @@ def mcp_tool(server: str, tool: str) -> str:
 
 
 def class_of(name: str) -> str:
-    """The class of call that an ACP kind, or an MCP tool's name, stands for. Empty for any other name."""
+    """Return the class of call for an ACP kind or an MCP tool's name, and "" for any other name."""
     return "mcp" if name.startswith(_MCP_PREFIX) else _CLASSES.get(name, "")
 
 
 def directory_of(value: object) -> str:
-    """For `Asked.directory`. Anything but an absolute path of a sensible length says nothing."""
+    """Return the value if it is an absolute path of a sensible length, and otherwise ""."""
     return value if isinstance(value, str) and value.startswith("/") and len(value) <= PATH_CHARS_MAX else ""
 
 
@@ -74,16 +74,16 @@ class Prompted(Struct):
 
 
 class Said(Struct):
-    """The model's words, or with `continues`, more of them. No words at all mark the end of the last."""
+    """Text from the model. With `continues`, it extends the last text. An empty text ends the last one."""
 
     text: str
     continues: bool = False
-    # Where the harness names each of the model's answers: words continue only those of the same answer.
+    # The id of the model's answer, if the harness has one. Text continues only within the same answer.
     answer: str = ""
 
 
 class Working(Struct):
-    """The agent is at work, though no person may have asked it to be.
+    """The agent is working, possibly without a prompt from a person.
 
     A `subagent` that `starts`, or that works after the turn's end, keeps the run busy until `TaskStopped`.
     """
@@ -93,30 +93,30 @@ class Working(Struct):
 
 
 class Erred(Struct):
-    """The harness's words on an error. If the turn then fails with no further work, this is why."""
+    """An error's text. It becomes the run's error if the turn then fails with no further work."""
 
     text: str
 
 
 class TurnEnded(Struct):
-    """The agent waits for a prompt, once no subagent is `Working`."""
+    """The turn is over. The run waits for a prompt as soon as no subagent is working."""
 
     failed: bool = False
-    # The harness says that none is.
+    # The harness says that no subagent is working.
     no_subagents: bool = False
 
 
 class Attached(Struct):
-    """What an adapter says of itself. None leaves what it said before."""
+    """What an adapter says about itself. A field that is None keeps its earlier value."""
 
-    # It stays connected for as long as the agent lives, so a run without a connection is lost.
+    # The adapter stays connected while the agent lives, so a run without a connection is lost.
     stays: bool | None = None
-    # A sentence for people, on when the agent reads a message.
+    # A sentence for people that says when the agent reads a message.
     reads_messages: str | None = None
 
 
 class Ended(Struct):
-    """With `assumed`, the harness does not say how it went, and the last turn decides."""
+    """The run ended. With `assumed`, the harness gave no outcome, so the last turn decides it."""
 
     outcome: str | None
     failed: bool = False
@@ -124,10 +124,10 @@ class Ended(Struct):
 
 
 class Stored(Struct, frozen=True, array_like=True):
-    """Where a large call's `reason`, `input` and `scopes` are: in the record `seq`, and nowhere else."""
+    """A reference to a large call's `reason`, `input` and `scopes`, which only the record `seq` holds."""
 
     seq: int
-    # About what they take in memory.
+    # Their approximate size in memory.
     bytes: int
     digest: str
     summary: str
@@ -152,13 +152,13 @@ class Asked(Struct, omit_defaults=True, gc=False):
     kind: str = ""
     # Where the agent works, if the harness says. Rules start relative paths from there.
     directory: str = ""
-    # What this agent cannot do with an answer, for the person who gives it.
+    # A warning for the person who decides, about how this agent treats an answer.
     caveat: str = ""
-    # The subagent that asks. Its requests outlive its parent's turn, and end with `TaskStopped` of this name.
+    # The subagent that asks. Its requests outlive its parent's turn, and end with its own `TaskStopped`.
     subagent: str = ""
     # The fields of `input` that the adapter can change before the call runs.
     editable: list[str] = []
-    # For a question, how many `input["questions"]` holds.
+    # For a question: the length of `input["questions"]`. It is 0 for a call.
     questions: int = 0
     # Set by the core, which then empties `reason`, `input` and `scopes`.
     stored: Stored | None = None
@@ -167,7 +167,7 @@ class Asked(Struct, omit_defaults=True, gc=False):
 
     @property
     def masked(self) -> bool:
-        """Whether a secret was taken out. No rule or grant allows such a call, and it is like no other."""
+        """Whether a secret was masked or redacted. Such a call matches no allow rule, grant or other call."""
         if self.redacted or (self.stored and self.stored.masked):
             return True
         return has_mask(json.encode((self.tool, self.reason, self.input, self.scopes)))
@@ -182,13 +182,13 @@ class Asked(Struct, omit_defaults=True, gc=False):
 
 
 class Detailed(Struct):
-    """The whole of a call that this stream is about to ask for in short."""
+    """The full content of a call whose shortened request follows on this stream."""
 
     call: Asked
 
 
 class Settled(Struct):
-    """The harness says how a request came out. With no `task`, any task's request may be meant."""
+    """The harness reports how a request ended. With no `task`, the request may be in any task."""
 
     id: str
     allowed: bool | None
@@ -212,13 +212,13 @@ class Spent(Struct):
 
 
 class Counted(Struct):
-    """All that `key`, such as one message or one subagent, has used so far. A repeat adds nothing."""
+    """A running total for `key`, such as one message or one subagent. A repeat adds nothing."""
 
     key: str
     usage: Usage
     model: str = ""
     partial: bool = False
-    # The count reaches back to the session's beginning, so it includes what an import of its log brought.
+    # The total covers the session from its start, so it includes any usage imported from its log.
     from_start: bool = False
 
 
@@ -229,14 +229,14 @@ class Delivered(Struct):
 
 
 class Billed(Struct):
-    """All that a task has cost so far. A lower figure than before means that the count started over."""
+    """A task's cost so far. A figure lower than the last means that the count restarted."""
 
     task: str
     usd: float
 
 
 class Metered(Struct):
-    """All that a task's current attempt has used so far."""
+    """The usage so far of a task's current attempt."""
 
     task: str
     usage: Usage
@@ -250,7 +250,7 @@ class Attempted(Struct):
 
 
 class TaskStopped(Struct):
-    """A task stopped. Unless it is parked, nobody waits for its requests any more."""
+    """A task stopped. Its open requests are closed, unless it is `parked` to wait for a decision."""
 
     task: str
     total: Usage | None = None
@@ -259,17 +259,17 @@ class TaskStopped(Struct):
 
 
 class LogContext(Struct):
-    """What the later rows of a log leave unsaid. An empty field leaves what was said before."""
+    """Context for the later rows of a log, which do not repeat it. An empty field keeps its value."""
 
     thread: str = ""
     model: str = ""
-    # The session is a fork, and its log also tells of what its parent used.
+    # The session is a fork, so its log also contains its parent's usage.
     forked: bool = False
     partial: bool = False
 
 
 class Itemized(Struct):
-    """In a log, what the message `key` used. Its rows may repeat that."""
+    """From a log: the usage of the message `key`, which several rows may repeat."""
 
     key: str
     usage: Usage
@@ -278,16 +278,16 @@ class Itemized(Struct):
 
 
 class Accrued(Struct):
-    """In a log, all that the thread has used, and the part of it that its latest call took."""
+    """From a log: the thread's total usage, and the part of it from the latest model call."""
 
     total: Usage
     latest: Usage | None = None
-    # A fork never copies such a row from its parent.
+    # This kind of row is never copied into a fork's log, so the usage is this thread's own.
     original: bool = False
 
 
 class Stated(Struct):
-    """In a log, the agent's own total for a session, which stood at `before` where that log takes it up."""
+    """From a log: the agent's own total for a session. `before` is the part that predates this log."""
 
     session: str
     total: Usage

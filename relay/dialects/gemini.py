@@ -1,7 +1,4 @@
-"""Gemini CLI: the object that each of its hooks reads from standard input.
-
-None of them is a request, since Gemini's dialog takes no answer from a hook. The adapter asks where it can.
-"""
+"""Gemini's dialog takes no answer from a hook, so none of these is a request. The adapter makes its own."""
 
 import re
 from typing import Any

@@ -1,6 +1,6 @@
 """What the hooks of Codex, Gemini CLI and Copilot CLI have in common, whatever each calls its fields.
 
-These classes have no fields, so that a dialect can mix each with a struct of its own.
+These classes are mixins with no fields, so that each dialect can combine them with its own structs.
 """
 
 import hashlib
@@ -19,10 +19,10 @@ class Hook(Event):
     @property
     @abstractmethod
     def subagent(self) -> str:
-        """The id of the subagent that this is about, or nothing."""
+        """The id of the subagent that the event is about, or ""."""
 
     def rests(self) -> bool:
-        """Without the helper, no process of ours holds a connection between two hooks."""
+        """Always true: without the helper, nothing holds a connection between two hooks."""
         return True
 
 
@@ -60,7 +60,7 @@ class Noting(Speaking):
 
 
 class Stopping(Hook):
-    """A turn is over. Its words come as `relay.said`, like those between its calls."""
+    """The end of a turn. Unless the hook has the model's last text, that comes as `relay.said`."""
 
     def describe(self) -> str:
         return "turn ended"
@@ -128,12 +128,12 @@ class AboutCall(Hook):
 
     @property
     def mcp_name(self) -> str:
-        """An MCP tool as `mcp__SERVER__TOOL`, where the agent spells it otherwise."""
+        """An MCP tool's name as `mcp__SERVER__TOOL`, if the agent spells it differently. Otherwise ""."""
         return ""
 
     @property
     def key(self) -> str:
-        """Where the agent gives a call no id, it is known by who makes it and what it is."""
+        """An id made from the subagent, tool and input, for agents that give a call no id."""
         call = msgspec.json.encode([self.subagent, self.tool, self.arguments], order="sorted")
         return f"call-{hashlib.sha256(call).hexdigest()[:24]}"
 
@@ -146,7 +146,7 @@ class AboutCall(Hook):
         asked.directory, asked.caveat, asked.subagent = facts.directory_of(directory), caveat, self.subagent
         if self.mcp_name:
             asked.tool, asked.kind = self.mcp_name, self.tool
-        # The model words this anew each time, which would keep "for this run" from ever matching.
+        # The model rewords the description each time, so in the input it would stop repeats from matching.
         if self.category == "command" and isinstance(asked.input.get("description"), str):
             asked.reason = asked.input.pop("description")
         return asked

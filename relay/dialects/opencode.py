@@ -1,4 +1,4 @@
-"""OpenCode's events, as its plugins get them. The relay's plugin writes its hooks' calls in the same form."""
+"""OpenCode's events, as its plugins get them. The relay's plugin reports hook calls in the same form."""
 
 import re
 from typing import Any
@@ -10,7 +10,7 @@ from relay.dialects.base import Entry, Event, describe_call, describe_verdict
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
 
-# Every other name is that of an MCP server's tool, or of a plugin's.
+# Any other name belongs to a tool of an MCP server or a plugin.
 _CATEGORIES = {
     "bash": "command",
     **dict.fromkeys(("edit", "write", "apply_patch"), "write"),
@@ -35,7 +35,10 @@ class About(Struct, rename={"session": "sessionID"}, kw_only=True):
 
 
 class OpenCodeEvent(Event, tag_field="type", kw_only=True):
-    """The adapter adds each field but `properties`. `task` is a subagent's session, and `parent` its call."""
+    """Only `properties` is OpenCode's.
+
+    `task` is a subagent's session, and `parent` the call that began it.
+    """
 
     dialect = "opencode"
     task: str = ""
@@ -47,7 +50,7 @@ class OpenCodeEvent(Event, tag_field="type", kw_only=True):
 
 
 class Tokens(Struct):
-    """`input` leaves out the cache, and `output` the reasoning."""
+    """`input` excludes cached tokens, and `output` excludes reasoning."""
 
     input: int = 0
     output: int = 0
@@ -56,7 +59,7 @@ class Tokens(Struct):
 
     def usage(self, cost: float) -> facts.Usage:
         read, write = self.cache.get("read", 0), self.cache.get("write", 0)
-        # A model whose price OpenCode does not know costs 0.
+        # OpenCode reports a cost of 0 for a model whose price it does not know.
         return facts.Usage.of(
             self.input + read + write, self.output + self.reasoning, read, write, cost or None
         )
@@ -86,7 +89,7 @@ class Part(Struct, rename={"call": "callID"}):
 
 class NewMessage(About):
     parts: list[Part] = []
-    # Its `agent` and `model`.
+    # The message's metadata, such as its `agent` and `model`.
     message: dict[str, Any] = {}
 
 
@@ -96,7 +99,7 @@ class ChatMessage(OpenCodeEvent, tag="chat.message"):
 
     @property
     def text(self) -> str:
-        """Empty where OpenCode wrote the message, as when a background task has ended."""
+        """The prompt. It is empty if OpenCode wrote the message, as when a background task has ended."""
         parts = self.properties.parts
         text = "\n".join(part.text for part in parts if part.type == "text" and not part.synthetic)
         # `opencode run` puts quotes around an argument that has a space.
@@ -118,22 +121,22 @@ class Call(About, rename={"call": "callID"}):
     tool: str
     call: str = ""
     args: dict[str, Any] = {}
-    # The MCP server whose name the tool's starts with. The plugin adds this.
+    # The MCP server whose name prefixes the tool's. The plugin adds this.
     server: str = ""
 
     @property
     def name(self) -> str:
-        """As rules know it."""
+        """The tool's name as rules match it."""
         if self.server and category_of(self.tool) == "mcp":
             return facts.mcp_tool(self.server, self.tool.removeprefix(f"{self.server}_"))
         return self.tool
 
 
 def asked_for(id: str, permission: str, call: Call) -> facts.Asked:
-    """A call may need several permissions: its tool's, and others such as `external_directory`."""
+    """Build a request. A call may need its tool's permission, and others such as `external_directory`."""
     if permission == permission_of(call.tool):
         return facts.Asked(id, call.name, input=call.args, category=category_of(call.tool), kind=permission)
-    # The added field also keeps a rule for the command from allowing this.
+    # The extra `tool` field also keeps a rule for the command from allowing this permission.
     shown = call.args | {"tool": call.tool}
     return facts.Asked(id, permission, input=shown, category=category_of(permission), kind=call.tool)
 
@@ -237,7 +240,7 @@ class Reply(About, rename={"request": "requestID"}):
 
 
 class Replied(OpenCodeEvent):
-    """`by` is empty where the reply was the relay's."""
+    """A reply to a request. `by` is empty if it came from the relay."""
 
     properties: Reply
     by: str = ""
@@ -306,7 +309,7 @@ class Status(About):
 
 
 class SessionStatus(OpenCodeEvent, tag="session.status"):
-    """The adapter holds back a session's `idle` for as long as a subagent of it works."""
+    """The adapter holds back a session's `idle` status while any of its subagents works."""
 
     properties: Status
     failed: bool = False
@@ -334,7 +337,7 @@ class SessionStatus(OpenCodeEvent, tag="session.status"):
 
 
 class Disposed(OpenCodeEvent, tag="server.instance.disposed"):
-    """OpenCode has let go of the session, as when it exits."""
+    """OpenCode has closed the session, as when it exits."""
 
     interrupted: bool = False
 

@@ -10,7 +10,7 @@ _ONE_PER_LINE = "write one object per line"
 
 
 def explain_not_object(line: bytes) -> str | None:
-    """None if it is UTF-8 text that begins as an object does."""
+    """Explain why a line cannot be a JSON object, or return None if it is UTF-8 and begins like one."""
     if b"\0" in line:
         return "not UTF-8 text: it holds zero bytes, as UTF-16 does; save the file as UTF-8"
     try:

@@ -19,7 +19,7 @@ CHECKED_STAGES = frozenset({"verify", "audit", "mutation", "strength", "unchange
 
 class SpeccoderEvent(Event, tag_field="type", kw_only=True):
     dialect = "speccoder"
-    # Events with everyday names require `v`: other harnesses have a `usage` and a `result` too.
+    # Events with common names require `v`, since other harnesses have a `usage` and a `result` too.
     v: int = 2
     seq: int = 0
     ts: str | None = None
@@ -191,7 +191,7 @@ class _Counted(SpeccoderEvent, kw_only=True):
 
 
 class Usage(_Counted, tag="usage", kw_only=True):
-    """All that the task's current attempt has used so far."""
+    """The usage so far of the task's current attempt."""
 
     quiet = True
     v: int
@@ -277,7 +277,7 @@ class Result(SpeccoderEvent, tag="result", kw_only=True):
         return () if self.rests() else (facts.Ended(self.result.status, self.result.exit_code != 0),)
 
     def rests(self) -> bool:
-        """The process exits with a call parked, and the run goes on once that is decided."""
+        """Whether the process exited to wait for a decision, after which the run goes on."""
         return self.result.code == "NEEDS-APPROVAL"
 
 
@@ -429,7 +429,7 @@ class SerdeNotice(Notice, tag_field="event", tag="notice", kw_only=True):
 
 
 class _Nested(SpeccoderEvent, tag_field="event"):
-    """The serde form nests a step's fields, where the stream spreads them out."""
+    """A step in the serde form, which nests the fields that the stream has at the top level."""
 
     step: dict[str, Any]
 
@@ -437,7 +437,7 @@ class _Nested(SpeccoderEvent, tag_field="event"):
         self.as_streamed()
 
     def as_streamed(self) -> SpeccoderEvent | None:
-        """The same step as the stream has it, or None for a kind newer than this module."""
+        """Convert to the stream's form, or return None for a kind that this module does not know."""
         name = f"{self.type}.{self.step.get('kind')}"
         fields = self.step | {"type": name, "task": getattr(self, "task", "")}
         return msgspec.convert(fields, _STEPS[name]) if name in _STEPS else None

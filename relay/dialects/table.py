@@ -7,7 +7,7 @@ from relay.dialects.logs import LOGS
 
 RELAY = relay.DIALECT
 OTHER = Dialect("other", unread=Other)
-# What a stream that declares nothing may speak. This never grows: later harnesses share tags with these.
+# The dialects tried on a stream that declares none. Never add to it: later harnesses reuse these tags.
 GUESSED = (avatar.DIALECT, speccoder.DIALECT, acp.DIALECT, claude_code.DIALECT)
 
 _ALL = (*GUESSED, codex.DIALECT, gemini.DIALECT, copilot.DIALECT, opencode.DIALECT, *LOGS, RELAY, OTHER)

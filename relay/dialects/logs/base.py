@@ -8,7 +8,7 @@ from msgspec import field
 from relay.dialects.base import Entry, Event, Other
 from relay.units import to_instant
 
-# Agents write null for a count that they lack.
+# Agents write null for a count that they do not have.
 Count = int | None
 
 
@@ -50,7 +50,7 @@ def instant_of_milliseconds(milliseconds: int) -> str | None:
 
 
 def text_of(content: object) -> str:
-    """Content as the model APIs write it: text, or a list of blocks of which some have text."""
+    """Return the text of model content, which is a string or a list of blocks. Anything else becomes JSON."""
     if isinstance(content, list):
         texts = (block.get("text") for block in content if isinstance(block, dict))
         return "\n".join(text for text in texts if isinstance(text, str))

@@ -22,12 +22,12 @@ from relay.dialects.logs.base import (
 )
 
 NAME = "claude-code-log"
-# The model that is named in messages which Claude Code makes up itself.
+# The model name in messages that Claude Code writes itself.
 _NO_MODEL = "<synthetic>"
 _INTERRUPTED = "[Request interrupted by user"
-# Text in the person's role that no person typed.
+# Text with the user's role that no person typed.
 _INJECTED = re.compile(r"\s*<(task-notification|local-command-|system-reminder|bash-|ide_|command-name)")
-# A skill that a person called. Built-in commands, such as /clear, begin with their name instead.
+# A skill that a person invoked. Built-in commands, such as /clear, begin with <command-name> instead.
 _SKILL = re.compile(r"\s*<command-message>[^<]*</command-message>\s*<command-name>([^<]*)</command-name>")
 _SKILL_ARGUMENTS = re.compile(r"[^<]*<command-args>(.*)</command-args>", re.DOTALL)
 
@@ -44,7 +44,7 @@ class Block(Struct):
 
 
 class Tokens(Struct):
-    """The API's count, whose input leaves cached tokens out."""
+    """The API's token counts, in which `input_tokens` excludes cached tokens."""
 
     input_tokens: Count = 0
     output_tokens: Count = 0
@@ -157,7 +157,7 @@ class User(_MessageRow, tag="user"):
 
 
 class Assistant(_MessageRow, tag="assistant"):
-    """One block of a message. Each repeats the usage of the whole message."""
+    """One block of a message. Each block repeats the usage of the whole message."""
 
     failed: bool | None = field(default=None, name="isApiErrorMessage")
     # A fork begins with copies of its parent's rows, which say where they came from.
@@ -224,7 +224,7 @@ class System(_Row, tag="system"):
 
 
 class _Totals(_Row, kw_only=True):
-    """The session's own count, which has subagents, compaction and earlier processes in it."""
+    """The session's own totals, which include subagents, compaction and earlier processes."""
 
     quiet = True
     by_model: dict[str, ModelTokens] | None = field(default=None, name="modelUsage")
@@ -256,7 +256,7 @@ class Result(_Totals, tag="result"):
     is_error: bool = False
     result: Any = None
     total_cost_usd: float | None = None
-    # Of the main thread's last turn alone.
+    # Covers only the main thread's last turn.
     usage: Tokens | None = None
     model_usage_since_last_result: dict[str, ModelTokens] | None = None
 

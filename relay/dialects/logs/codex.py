@@ -29,7 +29,7 @@ _DATED_ID = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")
 
 
 class Tokens(Struct):
-    """The input has the cached tokens in it, and the output has the reasoning."""
+    """`input_tokens` includes cached tokens, and `output_tokens` includes reasoning."""
 
     input_tokens: Count = 0
     output_tokens: Count = 0
@@ -88,7 +88,7 @@ class CallUsage(Struct):
 
 
 class TokenUsageRecord(_RolloutRow, tag="token_usage_record", kw_only=True):
-    """Newer versions write this before each `token_count`, which then adds nothing."""
+    """Newer versions write this before each `token_count`, which repeats it and so adds nothing."""
 
     quiet = True
     payload: CallUsage
@@ -233,7 +233,7 @@ class ThreadStarted(_ExecRow, tag="thread.started"):
         return "session started"
 
     def timestamp(self) -> str | None:
-        """This output has no other date."""
+        """Take the time from the thread's UUID, since this output has no other date."""
         dated = _DATED_ID.match(self.thread_id)
         return instant_of_milliseconds(int(dated[1] + dated[2], 16)) if dated else None
 
@@ -296,7 +296,7 @@ class ItemCompleted(_ExecItem, tag="item.completed"):
 
 
 class TurnCompleted(_ExecRow, tag="turn.completed"):
-    # All that the thread has used, in earlier processes too.
+    # The thread's total usage, including earlier processes.
     usage: Tokens | None = None
 
     def describe(self) -> str:

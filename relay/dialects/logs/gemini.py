@@ -28,7 +28,7 @@ class Tokens(Struct):
     cached: Count = 0
 
     def usage(self) -> Usage:
-        """Thoughts are billed as output, and are only in the total."""
+        """Count thinking as output, as it is billed. It appears only in `total_tokens`."""
         input = self.input_tokens or 0
         output = max(self.output_tokens or 0, (self.total_tokens or 0) - input)
         return Usage.of(input, output, self.cached or 0)
@@ -109,7 +109,7 @@ class Result(_Row, tag="result"):
     quiet = True
     status: str = "success"
     error: Problem | None = None
-    # Of this process alone, so its time tells it from the other results of a session that was resumed.
+    # Covers this process only. A resumed session has several results, which their times tell apart.
     stats: Stats | None = None
 
     def describe(self) -> str:

@@ -19,7 +19,7 @@ class Cache(Struct):
 
 
 class Tokens(Struct):
-    """The input leaves the cache out, and the output the reasoning."""
+    """`input` excludes cached tokens, and `output` excludes reasoning."""
 
     input: Count = 0
     output: Count = 0
@@ -58,7 +58,7 @@ class StepStart(_Row, tag="step_start"):
     quiet = True
 
     def facts(self) -> tuple[Fact, ...]:
-        # The calls of subagents, and the one that makes a title, are not in this output.
+        # This output omits the model calls of subagents, and the call that writes the session's title.
         return (facts.Working(), facts.LogContext(partial=True))
 
 
