@@ -28,7 +28,7 @@ def test_a_declared_line_is_what_a_guess_makes_of_it_after_one_call(name, monkey
     lines = [*LINES[name], ask("a1").encode()]
     guessed = list(map(decode, lines))
     monkeypatch.setattr(decoding, "_decode_marks", None)
-    monkeypatch.setattr(decoding, "_look_closer", None)
+    monkeypatch.setattr(decoding, "_decode_slowly", None)
     assert [decode(one, name) for one in lines] == guessed
 
 
