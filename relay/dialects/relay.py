@@ -261,15 +261,21 @@ class ToolResult(_Step, tag="relay.tool_result"):
 
 class TurnEnded(_Step, tag="relay.turn_ended"):
     failed: bool = False
+    error: str = ""
 
     def describe(self) -> str:
-        return "turn failed" if self.failed else "turn ended"
+        if not self.failed:
+            return "turn ended"
+        return f"turn failed: {self.error}" if self.error else "turn failed"
 
     def entry(self) -> Entry:
         return Entry("note", ok=False if self.failed else None, task=self.task, minor=not self.failed)
 
     def facts(self) -> tuple[Fact, ...]:
-        return (facts.TaskStopped(self.task),) if self.task else (facts.TurnEnded(self.failed),)
+        if self.task:
+            return (facts.TaskStopped(self.task),)
+        ended = facts.TurnEnded(self.failed)
+        return (facts.Erred(self.error), ended) if self.failed and self.error else (ended,)
 
 
 class Attached(RelayEvent, tag="relay.attached"):

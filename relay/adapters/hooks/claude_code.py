@@ -128,6 +128,12 @@ class ClaudeCode(HookCall):
             return [*earlier, msgspec.json.encode(whole | {"last_assistant_message": None})]
         if self._event == "UserPromptSubmit":
             self.state.pop("said", None)
+        if self.ends_session and not self._attended:
+            from relay.adapters.hooks.claude_code_usage import last_error
+
+            # `claude -p` exits without waiting for its StopFailure hook.
+            if error := last_error(self.state):
+                earlier.append(relay_line("turn_ended", failed=True, error=error))
         return [*earlier, self._data]
 
     def _said(self, piece: str, final: bool) -> list[bytes]:

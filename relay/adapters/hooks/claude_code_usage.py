@@ -14,6 +14,8 @@ from relay.dialects.decoding import decode_lines
 from relay.dialects.facts import Usage
 from relay.dialects.logs.claude_code import NAME, Assistant, CostState
 
+ERROR_CHARS_MAX = 1000
+
 
 class _Latest(Struct, array_like=True):
     """A file's newest message. Each of a message's rows repeats the usage of the whole message."""
@@ -29,6 +31,8 @@ class _Count(Struct):
     summed: dict[str, Usage] = {}
     stated: dict[str, Usage] = {}
     forked: bool = False
+    # Why the main conversation's latest model call failed, if it did.
+    error: str = ""
 
     def totals(self) -> dict[str, Usage]:
         models = self.summed | self.stated
@@ -50,6 +54,11 @@ def new_totals(transcript: str, state: dict[str, Any], partial: bool) -> list[by
     return [total_line(model, usage, partial=partial) for model, usage in grown.items()]
 
 
+def last_error(state: dict[str, Any]) -> str:
+    """As of the latest `new_totals`."""
+    return msgspec.convert(state.get("usage", {}), _Count).error
+
+
 def _take(row: object, latest: _Latest, count: _Count) -> None:
     # A fork's own total has its parent's in it.
     if isinstance(row, CostState) and not count.forked:
@@ -58,6 +67,8 @@ def _take(row: object, latest: _Latest, count: _Count) -> None:
             # Without its cost, which would stand still while a resumed session goes on.
             model = name.partition("[")[0]
             count.stated[model] = count.stated.get(model, Usage()).plus(tokens.usage())
+    if isinstance(row, Assistant) and not row.subagent:
+        count.error = row.describe()[:ERROR_CHARS_MAX] if row.failed else ""
     for fact in row.facts() if isinstance(row, Assistant) else ():
         if isinstance(fact, facts.LogContext):
             count.forked |= fact.forked

@@ -104,7 +104,7 @@ class Chats:
 def _turn_end(message: _Message) -> list[bytes]:
     """No hook tells of Esc, or of why a turn has ended."""
     if message.type == "error" and str(message.content).startswith("[API Error"):
-        return [relay_line("note", text=message.content), relay_line("turn_ended", failed=True)]
+        return [relay_line("turn_ended", failed=True, error=str(message.content))]
     return [relay_line("turn_ended")] if message.content == "Request cancelled." else []
 
 

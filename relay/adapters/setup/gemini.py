@@ -19,11 +19,10 @@ class Gemini(HookedAgent):
     allows_comments = True
 
     def steps_left(self) -> list[str]:
-        trust = "It runs hooks only in a folder that you trust: accept when it asks."
-        mode = "To decide its calls in the relay, start it with --yolo. Otherwise only its own dialog asks."
-        return [*super().steps_left(), trust, mode]
+        return [*super().steps_left(), "It runs hooks only in a folder that you trust: accept when it asks."]
 
     def check_settings(self) -> Iterator[Finding]:
+        yield Finding("note", "only its own dialog asks, unless --yolo makes the relay its only gate")
         own, here = self._open(), Path.cwd() / ".gemini" / "settings.json"
         names = {"relay", WAITING, *(hook.command for hook in hooks_in(own))}
         for file in [own] if here.resolve() == own.path.resolve() else [own, self._open(here)]:
