@@ -96,13 +96,16 @@ class _Mirror:
         task.add_done_callback(self._tasks.discard)
 
     async def follow(self, events: AsyncIterator[Any]) -> None:
-        """The stream only says when to look. The history has what came before it, and what it sheds."""
+        """Publish from the history on each event.
+
+        The stream itself misses earlier events and may drop some.
+        """
         self._catch_up()
         async for _ in events:
             self._catch_up()
 
     def cancel(self, cancel: wire.Cancelled) -> None:
-        """From the publisher's thread."""
+        """Cancel the session. This is called on the publisher's thread."""
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._cancel, cancel.reason or f"cancelled by {cancel.by}")
 
@@ -134,8 +137,8 @@ class _Mirror:
         answer = await asyncio.wrap_future(future)
         if self._answered_locally and answer.how in ("failed", "abandoned"):
             return
-        # avatar applies an id that it does not know to whichever prompt is open, and it forgets an id that
-        # timed out. So the prompt must be the open one now, with no await between the check and the call.
+        # avatar applies an unknown id to whichever prompt is open, and forgets an id that timed out. So check
+        # that this prompt is the open one, with no await between the check and the call.
         if self._open_prompt() == approval_id:
             remember = answer.allowed and answer.scope == "run"
             await self._session.resolve_approval(approval_id, allow=answer.allowed, remember=remember)
@@ -148,7 +151,7 @@ class _Mirror:
 
 
 def _as_json(event: Any) -> object:
-    """As avatar's own journal writes it, or else for the publisher to do what it can."""
+    """Encode an event as avatar's own journal does. If that fails, leave its fields to the publisher."""
     try:
         return event.model_dump_json()
     except Exception:

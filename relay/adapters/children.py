@@ -12,7 +12,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def start(command: Sequence[str], remedy: str, **options: Any) -> subprocess.Popen[bytes]:
-    """Its standard output is a pipe, and its standard error is ours."""
+    """Start a program with its standard output on a pipe. It shares this process's standard error."""
     try:
         return subprocess.Popen(command, stdout=subprocess.PIPE, **options)
     except OSError as error:
@@ -21,7 +21,7 @@ def start(command: Sequence[str], remedy: str, **options: Any) -> subprocess.Pop
 
 def on_stop_signal(handle: Callable[[int], None]) -> None:
     for number in STOP_SIGNALS:
-        # What nohup ignores stays ignored.
+        # Leave a signal ignored if it is already, as under nohup.
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda number, _: handle(number))
 

@@ -1,4 +1,4 @@
-"""Where agents differ in what the protocol leaves open. An agent that is not listed gets the defaults."""
+"""How known agents differ where the protocol leaves room. An agent that is not listed gets the defaults."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,21 +14,21 @@ _EDITS = "edits files unasked"
 class Agent:
     # The run's `harness` label.
     name: str = "acp"
-    # It takes `_session/steering`, which adds words to a turn that is under way.
+    # Whether it supports `_session/steering`, which adds text to a running turn.
     steers: bool = False
-    # A rejected call ends its turn, with the work undone.
+    # Whether a denied call ends its turn, leaving the work undone.
     stops_when_denied: bool = False
-    # Its count of input tokens includes the cached ones. This matters only where it gives no total.
+    # Whether its input tokens include cached ones. This matters only if it reports no total.
     input_includes_cache: bool = False
-    # Each turn's usage is all that the session has used in this process.
+    # Whether each turn reports the session's total usage in this process, and not just its own.
     reports_running_total: bool = False
-    # It leaves some of its model's calls out of the usage that it reports.
+    # Whether its reported usage leaves out some model calls.
     reports_part_of_usage: bool = False
-    # It does so only in the first turn after a session is loaded.
+    # The same, but only in the first turn after a session is loaded.
     reports_part_after_resume: bool = False
-    # What it does in each mode that keeps calls from the relay.
+    # The modes in which it decides calls without asking, each with a description for the warning.
     modes_that_decide: Mapping[str, str] = field(default_factory=dict)
-    # What a person should know once it starts a subagent.
+    # A warning to show when it starts a subagent.
     subagent_warning: str = ""
 
 
@@ -71,7 +71,7 @@ _KNOWN = {agent.name: agent for agent in (CLAUDE, CODEX, GEMINI, OPENCODE, COPIL
 
 
 def recognise(hello: Any) -> Agent:
-    """The agent that gave this result for `initialize`."""
+    """Identify the agent from its result for `initialize`."""
     given = field_of(hello, "agentInfo", "name")
     # Some give their npm package's name, with its scope.
     name = given.rpartition("/")[2].strip() if isinstance(given, str) else ""

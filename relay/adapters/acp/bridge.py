@@ -1,4 +1,4 @@
-"""Stands between an editor and an agent. It passes each line on, and publishes the sessions."""
+"""The proxy between an editor and an agent. It forwards each line, and publishes the sessions."""
 
 import logging
 import time
@@ -74,7 +74,7 @@ class Bridge:
                 self._cancel_turn(session)
 
     def finish_if_idle(self, seconds: float) -> bool:
-        """Whether every run has ended, or been idle for so long. If so, no message starts another turn."""
+        """Stop taking messages once every run has ended or been idle that long. Return whether done."""
         with self._link.lock:
             since = time.monotonic() - seconds
             idle = all(
@@ -84,7 +84,10 @@ class Bridge:
             return not (self._takes_messages or self._turns.busy)
 
     def close(self, outcome: str | None) -> None:
-        """End every run, and wait for the relay. Without `outcome`, a run's last turn says how it went."""
+        """End every run, and wait for the relay.
+
+        Without `outcome`, each run's last turn gives its outcome.
+        """
         with self._link.lock:
             self._mirroring = self._takes_messages = False
             publishers = {session.publisher for session in self._sessions.open.values()}
@@ -94,7 +97,7 @@ class Bridge:
         wait([publisher.begin_closing() for publisher in publishers])
 
     def _mirror_editor(self, message: Message, line: bytes) -> None:
-        """Not the opening of a session: its MCP servers come with their secrets."""
+        """Publish the editor's prompts and cancels. Never `session/new`, which holds MCP servers' secrets."""
         method, id = message.method, message.param("sessionId")
         if message.is_request and method in ("initialize", *_OPENING, *_SETTING, *_CLOSING):
             kept = {name: message.param(name) for name in ("sessionId", "cwd", "modeId", "modelId")}
@@ -189,7 +192,7 @@ class Bridge:
             session.publisher.publish(notice)
 
     def _end_if_cancelled(self, session: Session) -> None:
-        """A new prompt from the editor may take the run up again."""
+        """End a cancelled run once its turn has stopped. A new prompt from the editor may resume it."""
         if session.cancelling and not session.turns_open:
             session.cancelling, session.last_outcome = False, "cancelled"
             self._sessions.end(session, "cancelled")

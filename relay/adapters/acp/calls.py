@@ -11,12 +11,15 @@ from relay.dialects import facts
 from relay.dialects.acp import Permission, ToolCall, text_of
 
 CALLS_MAX = 1000
-# Every other tool of OpenCode that has an underscore in its name is SERVER_TOOL, from an MCP server.
+# OpenCode names an MCP tool SERVER_TOOL. These built-in tools have an underscore too.
 _OPENCODE_TOOLS = ("apply_patch", "plan_enter", "plan_exit")
 
 
 class Calls:
-    """A permission request may name a call by its id alone, and some agents name the tool only at first."""
+    """The latest state of each call.
+
+    A permission request may give only a call's id, and some agents name the tool only in the first update.
+    """
 
     def __init__(self) -> None:
         self._first: dict[str, ToolCall] = {}
@@ -24,7 +27,7 @@ class Calls:
         self._titles_asked: dict[str, str | None] = {}
 
     def remember(self, update: Any) -> ToolCall | None:
-        """Returns all that is now known of the call, if the update is about one."""
+        """Merge an update, and return all that is known of its call, or None if it is not about a call."""
         if field_of(update, "sessionUpdate") not in ("tool_call", "tool_call_update"):
             return None
         with suppress(msgspec.ValidationError):
@@ -42,9 +45,9 @@ class Calls:
         return None
 
     def asked_for(self, call: ToolCall) -> tuple[ToolCall, ToolCall]:
-        """The call as it stands, and as it was announced."""
+        """Return the call's current state, and the call as it was first announced."""
         id = call.tool_call_id
-        # A second request with the same id and another title is another call, whatever is remembered.
+        # A second request with the same id but another title is a different call, so drop the old state.
         if id in self._latest and self._titles_asked.setdefault(id, call.title) != call.title:
             self._forget(id)
         return self._merged(call), self._first.get(id) or ToolCall(tool_call_id=id)
@@ -82,7 +85,7 @@ def _tool_of(call: ToolCall, first: ToolCall, agent: Agent) -> str:
         return name
     if agent.name == GEMINI.name and "__" in call.tool_call_id:
         return call.tool_call_id.partition("__")[0]
-    # Under another kind, OpenCode asks for something beside the call, such as access to a directory.
+    # If the kind differs, OpenCode is asking for something else, such as access to a directory.
     if agent.name == OPENCODE.name and first.kind == call.kind:
         return first.title or ""
     # Copilot announces an MCP call as SERVER-TOOL, and asks for it as TOOL.
@@ -99,7 +102,7 @@ def _is_mcp(tool: str, kind: str, agent: Agent) -> bool:
 
 
 def _take_command_from_title(asked: facts.Asked, request: Permission, agent: Agent) -> None:
-    """Gemini's title is the whole command. Another agent's may be a summary, so that stays marked as cut."""
+    """Use the title as the command. Only Gemini's is known to be complete, so others stay marked as cut."""
     call = request.tool_call
     if agent.name != GEMINI.name:
         asked.input = {"command": call.title} | asked.input
@@ -108,13 +111,13 @@ def _take_command_from_title(asked: facts.Asked, request: Permission, agent: Age
     asked.reason, asked.input = "", {"command": call.title} | ({"description": about} if about else {})
     if about.endswith("[background]"):
         asked.input["is_background"] = True
-    # A request to widen its sandbox differs only in that it cannot be allowed for the session.
+    # A request to widen Gemini's sandbox looks the same, except that it offers no "proceed_always".
     offered = {option.option_id for option in request.options}
     asked.cut = "proceed_once" in offered and "proceed_always" not in offered
 
 
 def _without_repeats(input: dict[str, Any]) -> dict[str, Any]:
-    """Copilot lists the parts of `command` again in `commands`."""
+    """Drop `commands` if it only repeats the parts of `command`, as Copilot's does."""
     match input:
         case {"command": str(command), "commands": list(parts)} if all(
             isinstance(part, str) and part in command for part in parts

@@ -1,4 +1,4 @@
-"""What an agent asks of a person: how the relay shows it, and how each answer is put to the agent."""
+"""The interface for what an agent asks of a person: how it is published, and how it is answered."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -11,43 +11,46 @@ from relay.dialects.acp import ToolCall
 
 @dataclass
 class Reply:
-    """`result` answers the agent's request. The protocol has no place in it for `words`."""
+    """`result` answers the agent's request. `words` are sent separately, as it has no place for them."""
 
     result: dict[str, Any]
     words: str = ""
 
 
 class Dialog(ABC):
-    # The relay knows the request by this, within its session.
+    # The request's id at the relay, unique within its session.
     id: str
     # The result that neither allows nor refuses.
     cancelled: dict[str, Any]
-    # The agent ends its turn when this is refused, so any words must start another.
+    # Whether the agent ends its turn on a refusal, so that any note must start a new turn.
     refusal_ends_turn = False
 
     @abstractmethod
     def events(self) -> list[object]:
-        """What to publish. The last of them asks."""
+        """Return the events to publish. The last one is the request."""
 
     @abstractmethod
     def reply(self, answer: Answer) -> Reply | None:
-        """None if the agent offers no way to give this answer."""
+        """Translate an answer for the agent. Return None if the agent offers no matching option."""
 
     @abstractmethod
     def allows(self, result: Any) -> bool | None:
-        """What a result means, whoever gave it. None if that is not known."""
+        """Return whether a result allows the request, or None if that cannot be told."""
 
     @property
     def lacks_input(self) -> bool:
         return False
 
     def learn(self, call: ToolCall) -> bool:
-        """Take in an update of the call. Returns whether it brought the input that was lacking."""
+        """Apply an update of the call, and return whether it supplied the missing input."""
         return False
 
 
 def refusal_words(what: str, answer: Answer) -> str:
-    """Tells the agent who refused, so that a rule's note does not pass for the user's."""
+    """Word a refusal for the agent.
+
+    It says who refused, so that a rule's note is not taken for the user's.
+    """
     who = {"person": "by the user", "rule": "by a rule"}.get(answer.how, "automatically")
     return f"{what} {who}: {answer.note}" if answer.note else f"{what} {who}."
 

@@ -13,9 +13,9 @@ from relay.client import naming
 from relay.client.requests import Answer
 from relay.dialects.relay import QUESTIONS_MAX, Question
 
-# Claude and Codex follow each question with a field of this suffix, for an answer in one's own words.
+# Claude and Codex follow each question with a free-text field whose name has one of these suffixes.
 _FREE_TEXT_SUFFIXES = ("_custom", "_note")
-# Codex wants this picked beside such an answer.
+# Codex needs this option picked along with a free-text answer.
 _NONE_OF_THESE = "None of the above"
 _YES_OR_NO = {"Yes": True, "No": False}
 
@@ -25,7 +25,7 @@ class _Field:
     name: str
     text: str
     type: Any
-    # Each option's value, by the words that are shown for it.
+    # Each option's value, by its label.
     options: dict[str, Any]
     descriptions: list[str]
     free_text_name: str = ""
@@ -35,7 +35,7 @@ class _Field:
         return Question(self.text, list(self.options), self.type == "array", descriptions)
 
     def content(self, answers: list[str]) -> dict[str, Any]:
-        """Raises `ValueError` where the field cannot hold the answer."""
+        """Convert answers to form content. Raises `ValueError` if the field cannot hold them."""
         options = {words.casefold(): value for words, value in self.options.items()} | self.options
         picks, texts = [], []
         for answer in answers:
@@ -86,7 +86,10 @@ class FormDialog(Dialog):
 
     @classmethod
     def of(cls, params: Any, agent: Agent) -> "FormDialog | None":
-        """None for what is left to the editor: a link to open, or a secret, which the journal would keep."""
+        """Build the dialog, or return None for what only the editor may handle.
+
+        That is a link to open, or a secret, which must not reach the journal.
+        """
         match params:
             case {"sessionId": str(), "requestedSchema": {"properties": dict(properties)}}:
                 if params.get("mode", "form") == "form" and _may_be_relayed(properties):
@@ -106,7 +109,7 @@ class FormDialog(Dialog):
             for field, answers in pairs:
                 content |= field.content(answers)
         except ValueError:
-            # Any text is an answer, so what the form cannot hold goes to the agent as words.
+            # People may answer with any text, so an answer that the form cannot hold is sent as a message.
             said = "\n".join(f"{field.text}\n{', '.join(answers)}" for field, answers in pairs)
             return Reply(declined, f"The user's answer does not fit the form. It is:\n{said}")
         if not self._fields[0].name and not content.pop("", False):
@@ -118,7 +121,7 @@ class FormDialog(Dialog):
 
 
 def questions_of(form: Any) -> list[Question]:
-    """For a form whose answers go back as words. There are none if it asks for a secret."""
+    """Return a form's fields as questions, or none at all if it asks for a secret."""
     match form:
         case {"requestedSchema": {"properties": dict(properties)}} if _may_be_relayed(properties):
             fields = [_read_field(name, schema) for name, schema in properties.items()]

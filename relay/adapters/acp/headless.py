@@ -22,12 +22,12 @@ from relay.client.errors import RelayError
 from relay.dialects.acp import text_of
 from relay.text import one_line, visible
 
-# How often it looks whether the agent has been idle for long enough.
+# How often to check whether the agent has been idle for long enough.
 LOOK_SECONDS = 0.1
 
 
 class Headless:
-    """The least editor there can be. It offers no files and no terminal, and prints what the agent says."""
+    """A minimal editor. It offers no files and no terminal, and prints what the agent says."""
 
     def __init__(self, command: Sequence[str], sessions: Sessions) -> None:
         self._agent = AgentProcess(command)
@@ -44,7 +44,7 @@ class Headless:
         self._message_id: Any = None
 
     def run(self, prompt: str, mode: str | None = None, stay_seconds: float = 0.0) -> int:
-        """Returns 0 only if the agent ended its last turn of its own accord."""
+        """Run the prompt, and return an exit status: 0 only if the agent finished its last turn normally."""
         children.on_stop_signal(self._inbox.put)
         in_background(self._listen)
         outcome = "error"
@@ -121,7 +121,7 @@ class Headless:
             raise RelayError(f"the agent exited with status {status} before {awaited}")
         if isinstance(heard, Message):
             return heard
-        # Leaving an agent that only waits for messages interrupts nothing.
+        # A signal while the agent only waits for messages is a normal exit, and not an interruption.
         if seconds is None or not self._bridge.finish_if_idle(0):
             self._interrupted, self._gives_up_at = heard, time.monotonic() + EXIT_SECONDS_MAX
         self._bridge.interrupt()

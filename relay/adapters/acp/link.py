@@ -15,7 +15,7 @@ class Link:
 
     to_agent: Send
     to_editor: Send
-    # A person sits at the editor, and can answer there.
+    # Whether a person is at the editor, and can answer there.
     attended: bool
     agent: Agent = field(default_factory=Agent)
     lock: threading.RLock = field(default_factory=threading.RLock)

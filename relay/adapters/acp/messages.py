@@ -12,7 +12,7 @@ LOGIN_NEEDED = -32000
 
 
 class Message(Struct):
-    """A copy for reading. What is forwarded is the line itself."""
+    """The parsed form of a line, for reading only. The bridge forwards the original bytes."""
 
     id: Any = UNSET
     method: str | None = None
@@ -36,7 +36,7 @@ _decode = msgspec.json.Decoder(Message, float_hook=float).decode
 
 
 def parse(line: bytes) -> Message:
-    """What cannot be read is no request and no response, and so passes untouched."""
+    """Parse a line. An unreadable one gives an empty message, so the bridge forwards it untouched."""
     try:
         return _decode(wire.as_stored(line))
     except (msgspec.DecodeError, RecursionError):
@@ -44,7 +44,7 @@ def parse(line: bytes) -> Message:
 
 
 def field_of(value: Any, *path: str) -> Any:
-    """None if anything on the way is missing, or is no object."""
+    """Follow a path of keys. Return None if a key is missing, or a value on the way is not an object."""
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value
@@ -55,7 +55,7 @@ def items_of(value: Any, *path: str) -> list[Any]:
 
 
 def key(id: Any) -> bytes:
-    """An id that keeps its type: 1 is neither "1" nor true."""
+    """Turn an id into a dictionary key that tells 1 from "1" and from true."""
     return msgspec.json.encode(id)
 
 

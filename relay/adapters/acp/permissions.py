@@ -1,7 +1,7 @@
 """`session/request_permission`: which of the agent's options each decision picks.
 
 No decision picks `allow_always`. Claude and Codex write that to the user's settings, and with any agent it
-would let later calls pass unseen by the rules. The relay keeps an allow "for this run" itself.
+would hide later calls from the rules. The relay implements "for this run" itself.
 """
 
 from typing import Any
@@ -51,7 +51,7 @@ class PermissionDialog(Dialog):
             return Reply(_chosen(option)) if option else None
         result = _chosen(option) if option else self.cancelled
         if self._asked.category == facts.PLAN:
-            # Without remarks, the agent has nothing to plan anew from.
+            # Without a note, send nothing: the agent would have no feedback for a new plan.
             return Reply(result, answer.note and refusal_words("Your plan was sent back", answer))
         if not (answer.note or self.refusal_ends_turn):
             return Reply(result)

@@ -1,4 +1,4 @@
-"""Lines in and out of pipes. Threads with blocking calls suit a pipe, socket, file or terminal alike."""
+"""Reads and writes lines with blocking calls in threads, which work on any pipe, socket, file or terminal."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ WAITING_BYTES_MAX = 1 << 20
 
 
 def read_lines(descriptor: int) -> Iterator[bytes]:
-    """Of any length, each with its newline."""
+    """Yield lines of any length, each with its newline."""
     begun: list[bytes] = []
     with suppress(OSError):
         for data in read_chunks(descriptor):
@@ -31,7 +31,7 @@ def in_background(work: Callable[[], object]) -> threading.Thread:
 
 
 class Outlet:
-    """Writes lines in the order in which they were put. Whoever forwards calls `wait_for_room` first."""
+    """Writes lines in order, from a thread. `put` never blocks, so call `wait_for_room` to bound it."""
 
     def __init__(self, descriptor: int, on_end: Callable[[], None]) -> None:
         """`on_end` is called once: after `close`, or when the reader has gone."""

@@ -1,4 +1,4 @@
-"""The editor and the relay race to answer what the agent asks, and the agent hears only the winner."""
+"""The editor and the relay can both answer the agent's requests. Only the first answer reaches the agent."""
 
 import logging
 from concurrent.futures import Future
@@ -20,7 +20,7 @@ from relay.client import naming
 from relay.client.requests import Answer
 from relay.dialects.acp import Permission, ToolCall
 
-# Some agents ask for a call a moment before they say what it is.
+# How long to wait for a call's input, which some agents send just after the request.
 INPUT_PATIENCE_SECONDS = 0.5
 _NO_SINGLE_ALLOW = "the allow was not delivered: the agent offers no one-time allow"
 
@@ -35,11 +35,11 @@ class _Asking:
     dialog: Dialog
     agent_id: Any
     editor_id: Any
-    # None until it is published.
+    # The relay's decision. None until the request is published.
     decision: Future[Answer] | None = None
-    # The relay may still decide it.
+    # Whether the relay may still decide it.
     remote: bool = True
-    # The agent has its answer, so the editor's will be dropped.
+    # Whether the agent has its answer. If so, the editor's is dropped.
     answered: bool = False
 
 
@@ -50,13 +50,13 @@ class Requests:
         self._link = link
         self._sessions = sessions
         self._turns = turns
-        # Both by the id that the editor knows.
+        # Both are keyed by the id that the editor sees.
         self._asking: dict[bytes, _Asking] = {}
         self._aliases: dict[bytes, Any] = {}
 
     def agent_requested(self, message: Message, line: bytes, mirroring: bool) -> None:
-        # An agent may use an id again while the editor still shows the dialog that the relay answered. The
-        # editor's late answer must not be taken for this request's, so this one goes under another id.
+        # An agent may reuse an id while the editor still shows a dialog that the relay answered. Give the new
+        # request another id, so that the editor's late answer to the old one is not applied to it.
         editor_id, shown = message.id, line
         if key(message.id) in self._asking:
             editor_id = naming.new_id("relay")
@@ -68,7 +68,8 @@ class Requests:
             return
         session = self._sessions.get(message.param("sessionId"), self._link.agent)
         session.ended = False
-        # The relay has one open request for each call, and an answer to the earlier must not close this.
+        # The relay keeps one open request per call. Withdraw earlier ones, so their answers cannot close
+        # this.
         for earlier in self._open_in(session, dialog.id):
             self._leave_to_editor(earlier)
         asking = self._asking[key(editor_id)] = _Asking(session, dialog, message.id, editor_id)
@@ -93,7 +94,10 @@ class Requests:
             self._withdraw(asking, asking.dialog.allows(response.result), "the editor", line)
 
     def agent_withdrew(self, id: Any, notice: bytes) -> bytes:
-        """The editor still answers, as the protocol asks. Returns the notice, with the id that it knows."""
+        """Withdraw a request from the relay, and return the notice with the id that the editor sees.
+
+        The editor still answers the request, as the protocol requires.
+        """
         for asking in list(self._asking.values()):
             if key(asking.agent_id) == key(id) and not asking.answered:
                 self._leave_to_editor(asking)
@@ -105,7 +109,7 @@ class Requests:
             if call.finished:
                 self._leave_to_editor(asking)
             elif asking.remote and asking.dialog.learn(call):
-                # A decision on what was shown before must not pass for one on this.
+                # Ask again, so that a decision on the incomplete call does not apply to the full one.
                 self._ask_relay(asking)
 
     def withdraw_all(self, session: Session, allowed: bool | None, by: str) -> None:
@@ -157,7 +161,7 @@ class Requests:
                 self._answer(asking, refusal.result, "the adapter")
 
     def _answer(self, asking: _Asking, result: dict[str, Any], by: str = "") -> None:
-        """In the editor's place."""
+        """Answer the agent on the editor's behalf, and close the editor's dialog."""
         if asking.answered:
             return
         self._send(asking, result, line := messages.write(id=asking.agent_id, result=result))
@@ -172,7 +176,7 @@ class Requests:
         asking.session.dialogs_open -= 1
         if asking.dialog.refusal_ends_turn and not asking.dialog.allows(result):
             self._turns.stop_steering(asking.session)
-        # One write, so that the agent has the words by the time it acts on the answer.
+        # One write, so that the agent has any note by the time it acts on the answer.
         self._link.to_agent(self._turns.take_steering(asking.session) + line)
 
     def _leave_to_editor(self, asking: _Asking) -> None:
@@ -181,11 +185,11 @@ class Requests:
             self._answer(asking, asking.dialog.cancelled)
 
     def _withdraw(self, asking: _Asking, allowed: bool | None, by: str, response: bytes = b"") -> None:
-        """Take a request out of the inbox. No decision counts after this."""
+        """Take a request out of the inbox. Later decisions are ignored."""
         if not asking.remote:
             return
         asking.remote, publisher = False, asking.session.publisher
-        # One that still waited for its input belongs in the history all the same.
+        # A request that still waited for its input is published now, so that the history has it.
         (publisher.ask(*asking.dialog.events()) if asking.decision is None else asking.decision).cancel()
         if response:
             publisher.publish(response)

@@ -1,4 +1,4 @@
-"""Runs an agent's process, and stands between it and the editor that started us."""
+"""Runs an agent's process, and proxies between it and the editor that started `relay acp`."""
 
 import os
 import subprocess
@@ -12,25 +12,25 @@ from relay.adapters.acp.link import Link
 from relay.adapters.acp.pipes import Outlet, in_background, read_lines
 from relay.adapters.acp.sessions import Sessions
 
-# How long an agent has to exit by itself, and then after each harder signal.
+# How long an agent gets to exit after its input closes, and again after SIGTERM.
 EXIT_SECONDS_MAX = 2.0
 
 
 class AgentProcess:
     def __init__(self, command: Sequence[str]) -> None:
-        # With this, the hooks of `relay connect` keep quiet, and nothing is reported or asked twice.
+        # This silences the hooks that `relay connect` installed, so that nothing is reported or asked twice.
         environment = os.environ | {"RELAY_ACP": "1"}
         self.process = children.start(
             command, "check the command after --", stdin=subprocess.PIPE, bufsize=0, env=environment
         )
         assert self.process.stdin is not None
         self.input = Outlet(self.process.stdin.fileno(), self.process.stdin.close)
-        # Whether a line of its output is in hand, and how many have been.
+        # Whether a line of its output is being handled, and how many have been.
         self._passing = False
         self._passed = 0
 
     def pass_output(self, handle: Callable[[bytes], None]) -> None:
-        """Until the agent has exited and all that it wrote is handled."""
+        """Pass each line of output to `handle`, until the agent has exited and its output is drained."""
 
         def read() -> None:
             assert self.process.stdout is not None
@@ -41,7 +41,7 @@ class AgentProcess:
 
         reading = in_background(read)
         self.process.wait()
-        # A process that the agent left behind may hold the pipe open for ever.
+        # A child that outlives the agent may hold the pipe open, so stop once no more lines arrive.
         passed = -1
         while reading.is_alive() and (self._passing or passed != self._passed):
             passed = self._passed
@@ -58,7 +58,7 @@ class AgentProcess:
 
 
 def proxy(command: Sequence[str], sessions: Sessions) -> int:
-    """Returns the agent's exit status."""
+    """Run the agent behind the editor on standard input and output, and return its exit status."""
     agent, asked_to_stop = AgentProcess(command), threading.Event()
     editor = Outlet(sys.stdout.fileno(), agent.input.close)
     bridge = Bridge(sessions, Link(agent.input.put, editor.put, attended=True))

@@ -15,7 +15,7 @@ from relay.client import naming
 from relay.client.address import Address
 from relay.client.publisher import Publisher
 
-# A shorter session id, such as "1", is likely to be another agent's too.
+# A shorter session id, such as "1", may clash with another agent's, so its run id gets a prefix.
 UNIQUE_CHARS_MIN = 16
 WAITING_WORDS_MAX = 200
 
@@ -24,7 +24,7 @@ log = logging.getLogger("relay")
 
 @dataclass
 class Words:
-    """For the agent: a person's message, or else why a call was denied."""
+    """Text for the agent: a person's message, or the reason why a call was denied."""
 
     text: str
     message: wire.Told | None = None
@@ -41,15 +41,15 @@ class Session:
     turns_open: int = 0
     # Requests for a permission or an answer that the agent still waits on.
     dialogs_open: int = 0
-    # What the agent has yet to be told.
+    # Text that has not been sent to the agent yet.
     waiting: deque[Words] = field(default_factory=lambda: deque(maxlen=WAITING_WORDS_MAX))
     # When a turn last began or ended, or the agent spoke between turns, by the monotonic clock.
     active_at: float = 0.0
     awaits_quiet: bool = False
-    # Names this session within this process, for counts that start over with the agent's process.
+    # A key for usage totals that is unique to this process, since the agent's counts restart with it.
     instance: str = field(default_factory=lambda: naming.new_id("acp"))
     last_outcome: str = "success"
-    # A request was refused only because nobody could be asked.
+    # Whether a request was refused only because the relay could not decide it.
     undecided: bool = False
     # Someone cancelled the run, which ends once the agent has stopped.
     cancelling: bool = False
@@ -58,13 +58,13 @@ class Session:
 
     @property
     def outcome(self) -> str:
-        """If the session were to end now."""
+        """The run's outcome if the session were to end now."""
         if self.turns_open:
             return "interrupted"
         return "undecided" if self.undecided and self.last_outcome == "success" else self.last_outcome
 
     def warn(self, text: str) -> None:
-        """Once, on standard error and in the run's timeline."""
+        """Show a warning once, on standard error and in the run's timeline."""
         if text and text not in self.warned:
             self.warned.add(text)
             log.warning("relay: %s", text)
@@ -78,7 +78,7 @@ class Sessions:
         self.on_cancel: Callable[[str, wire.Cancelled], None] = lambda run, cancel: None
         self.on_message: Callable[[str, wire.Told], None] = lambda run, message: None
         self.open: dict[str, Session] = {}
-        # Also of the sessions that have had no prompt, and so are no run yet.
+        # Includes sessions that have had no prompt, and so have no run yet.
         self.settings: dict[str, Settings] = {}
         self._address = address
         self._run = run
@@ -99,7 +99,7 @@ class Sessions:
         return [session for session in self.open.values() if session.publisher.run == run]
 
     def end(self, session: Session, outcome: str) -> None:
-        """The run ends with the last of its sessions."""
+        """End a session, and its run if that has no other open session."""
         was_open, session.ended = not session.ended, True
         session.waiting.clear()
         if was_open and session.turns_open:
@@ -108,7 +108,7 @@ class Sessions:
             session.publisher.end(outcome)
 
     def close(self, session: Session, outcome: str) -> None:
-        """It does not wait for the relay."""
+        """End and forget a session, without waiting for the relay."""
         self.end(session, outcome)
         del self.open[session.id]
         self.settings.pop(session.id, None)

@@ -14,15 +14,15 @@ class Settings:
     mode: str = ""
     # The ids of the modes on offer, by their short names.
     modes: dict[str, str] = field(default_factory=dict)
-    # Where the mode is one of the agent's options, that option's id.
+    # The id of the config option that sets the mode, if the agent uses one.
     mode_option: str = ""
-    # Copilot has this beside its modes.
+    # Copilot's switch, which is separate from its modes.
     allow_all: bool = False
-    # It was loaded or forked, and has not finished a turn since.
+    # Whether the session was loaded or forked, and has not finished a turn since.
     just_resumed: bool = False
 
     def read(self, said: Any) -> None:
-        """Take in whatever a result, an update or a request that succeeded says of these."""
+        """Update from any settings in a result, an update or a successful request."""
         self._offer([field_of(mode, "id") for mode in items_of(said, "modes", "availableModes")])
         self._set_mode(field_of(said, "modes", "currentModeId"))
         self._set_mode(field_of(said, "currentModeId") or field_of(said, "modeId"))
@@ -39,7 +39,7 @@ class Settings:
                     self.allow_all = value == "on"
 
     def warning(self, agent: Agent) -> str:
-        """Empty unless the mode is known to decide calls by itself."""
+        """Return a warning if the mode is known to decide calls without asking, and otherwise ""."""
         mode = "allow_all" if self.allow_all else self.mode
         if not (does := agent.modes_that_decide.get(mode)):
             return ""

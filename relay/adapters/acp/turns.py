@@ -1,7 +1,7 @@
-"""A session's turns, and how words from the relay get into them.
+"""Tracks a session's turns, and delivers messages and notes from the relay to the agent.
 
-Words steer a turn that is under way, where the agent offers that. Otherwise they are the next prompt, and
-the editor's own prompt is answered only after that one, so that the editor sees a single turn.
+Text is added to a running turn if the agent supports steering. Otherwise it becomes the next prompt, and the
+editor's own prompt is answered only after that one, so that the editor sees a single turn.
 """
 
 import math
@@ -19,7 +19,7 @@ from relay.adapters.acp.sessions import Session, Words
 from relay.adapters.acp.usage import usage_events
 from relay.client import naming
 
-# An agent may speak between turns, and never says when it has finished.
+# An agent may speak between turns, and never says when it is done. This much silence counts as done.
 QUIET_SECONDS = 2.0
 
 
@@ -30,7 +30,7 @@ class _Turn:
     editor_id: Any
     # Someone cancelled it, so the editor must not be kept waiting.
     stopping: bool = False
-    # False once it is about to end, when words that were added to it would be lost.
+    # False once the turn is about to end, when text added to it would be lost.
     steerable: bool = True
 
 
@@ -39,7 +39,7 @@ class Turns:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        # Both by the id of the request to the agent.
+        # Both are keyed by the id of the request to the agent.
         self._open: dict[bytes, _Turn] = {}
         self._steering: dict[bytes, tuple[Session, list[Words]]] = {}
 
@@ -48,13 +48,13 @@ class Turns:
         return bool(self._open or self._steering)
 
     def editor_prompted(self, session: Session, id: Any, line: bytes) -> None:
-        # An earlier cancel was for the work before this.
+        # A new prompt lifts an earlier cancel.
         session.cancelling = False
         self._begin(session, id, id)
         session.publisher.publish_prompt(line)
 
     def stopping(self, session: Session) -> None:
-        """The turn is being cancelled, and must not be taken up again for a denial's sake."""
+        """Mark the turn as cancelled, and drop waiting denial notes, which would start a new turn."""
         for turn in self._open.values():
             turn.stopping |= turn.session is session
         for words in [words for words in session.waiting if not words.message]:
@@ -77,9 +77,9 @@ class Turns:
         self._prompt(session, UNSET)
 
     def take_steering(self, session: Session) -> bytes:
-        """The line that adds the waiting words to the turn, for the caller to send. Empty if they must wait.
+        """Return the line that adds the waiting text to the running turn, or b"" if it must wait.
 
-        They wait for an open dialog too: Claude would put them off until the end of the turn.
+        It also waits while a dialog is open, because Claude would then defer it to the end of the turn.
         """
         turns = [turn for turn in self._open.values() if turn.session is session]
         steerable = turns and all(turn.steerable and not turn.stopping for turn in turns)
@@ -88,14 +88,14 @@ class Turns:
         if not (due := _take_due(session)):
             return b""
         self._steering[key(id := naming.new_id("relay"))] = session, due
-        # If the turn has just ended, the agent must hand the words back, and not start one unseen.
+        # If the turn has just ended, the agent must reject the text, and not start a turn that we cannot see.
         meta = {"steering": {"idleBehavior": "promptRequired"}}
         return messages.write(
             id=id, method="_session/steering", params=_params(session, due) | {"_meta": meta}
         )
 
     def heard_between_turns(self, session: Session) -> None:
-        """The relay now takes the run to be at work, until it is told otherwise."""
+        """End the turn once the agent falls silent. Its output has made the relay show the run as working."""
 
         def look() -> None:
             left = session.active_at + QUIET_SECONDS - time.monotonic()
@@ -110,7 +110,7 @@ class Turns:
             look()
 
     def agent_responded(self, response: Message, line: bytes) -> Session | None:
-        """None if it is no response to a prompt or to steering, and so is still to be passed on."""
+        """Handle a response to a prompt or to steering, and return its session. Otherwise return None."""
         if steered := self._steering.pop(key(response.id), None):
             session, due = steered
             if field_of(response.result, "outcome") in ("injected", "startedNewTurn"):
@@ -143,7 +143,7 @@ class Turns:
         self._prompt(session, UNSET)
 
     def _prompt(self, session: Session, editor_id: Any) -> bool:
-        """Start a turn with the words that wait, if the session is free. Returns whether it did."""
+        """Start a turn with the waiting text, if the session is free. Return whether a turn started."""
         if session.turns_open or session.cancelling or not (due := _take_due(session)):
             return False
         self._begin(session, id := naming.new_id("relay"), editor_id)

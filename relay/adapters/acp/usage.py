@@ -11,22 +11,23 @@ from relay.dialects.facts import Usage
 
 
 def usage_events(result: Any, agent: Agent, session: Session) -> list[dict[str, Any]]:
-    """One event for each model."""
+    """Return a usage event for each model."""
     quota = field_of(result, "_meta", "quota")
     turn = _read(field_of(result, "usage") or field_of(quota, "token_count"), agent)
     by_model: dict[str, Usage] = {}
     for row in items_of(quota, "model_usage"):
         if isinstance(name := field_of(row, "model"), str):
             by_model[name] = by_model.get(name, Usage()).plus(_read(field_of(row, "token_count"), agent))
-    # Claude counts its subagents only in these rows, and Gemini its cached tokens only outside them.
+    # Neither source is complete: Claude counts subagents only in the rows by model, and Gemini counts cached
+    # tokens only in the turn's total. So what the rows lack is added to the main model.
     for usage in by_model.values():
         turn = turn.minus(usage)
     rest = Usage.of(turn.input_tokens, turn.output_tokens, turn.cache_read_tokens, turn.cache_write_tokens)
     main = max(by_model, key=lambda name: by_model[name].tokens, default=session.settings.model)
-    # It goes last, because a run shows its latest model.
+    # The main model goes last, because a run shows its latest model.
     by_model[main] = by_model.pop(main, Usage()).plus(rest)
     unreported = not field_of(result, "usage") and not quota
-    # The call that a cancel cut short is in nobody's count.
+    # No agent counts a model call that a cancel cut short.
     partial = agent.reports_part_of_usage or unreported or field_of(result, "stopReason") == "cancelled"
     partial |= agent.reports_part_after_resume and session.settings.just_resumed
     total = {"type": "relay.usage_total", "key": session.instance}
@@ -42,7 +43,8 @@ def _read(counts: Any, agent: Agent) -> Usage:
     read = count("cachedReadTokens", "cachedInputTokens")
     written = count("cachedWriteTokens", "cacheWriteInputTokens")
     cached, thoughts = read + written, count("thoughtTokens", "reasoningOutputTokens")
-    # The protocol does not say whether these two are within the input and the output. The total does.
+    # The protocol does not say whether the input includes cached tokens, or the output thoughts. So pick the
+    # reading that adds up to the total.
     likely = (0 if agent.input_includes_cache and cached <= input else cached, thoughts)
     readings = (likely, (cached, 0), (0, 0), (cached, thoughts), (0, thoughts))
     beyond = count("totalTokens") - input - output

@@ -1,4 +1,4 @@
-"""What the process of a hook's agent tells: how it was started, and whether a person is at its keyboard."""
+"""Inspects the agent that runs a hook: how it was started, and whether a person is at its keyboard."""
 
 import os
 import signal
@@ -8,15 +8,15 @@ from contextlib import suppress
 
 import psutil
 
-# Terminals also report the mouse and the focus, so a moment's input is not taken for a person's wish.
+# A key counts as held if 5 of the last 8 checks saw input. Brief input may be a mouse or focus report.
 HELD_LOOKS, RECENT_LOOKS = 5, 8
-# Linux notes a terminal's input only if the time that it has noted before is at least 8 s old.
+# Linux updates a terminal's access time only if it is at least 8 s old, so each check sets it back.
 SET_BACK_SECONDS = 16
 _SHELLS = ("sh", "bash", "dash", "zsh", "fish")
 
 
 class AgentProcess:
-    """`words` is its command line. That is empty where the process is gone, or is not `program`."""
+    """The agent's process. `words` is its command line, or empty if it is gone or is not `program`."""
 
     def __init__(self, pid: int | None, program: str) -> None:
         self._program = program
@@ -32,7 +32,7 @@ class AgentProcess:
                 self.words, self.terminal, self.executable = words, process.terminal(), process.exe()
 
     def _is_program(self, words: list[str]) -> bool:
-        """A script's name comes after that of its interpreter, and the interpreter's options."""
+        """Whether a command line runs the program, directly or under node or bun."""
         names = [os.path.basename(word) for word in words if not word.startswith("-")]
         first = next((name for name in names if not name.startswith(("node", "bun"))), "")
         return first.startswith(self._program)
@@ -41,12 +41,12 @@ class AgentProcess:
         return any(word.partition("=")[0] in flags for word in self.words)
 
     def interrupt(self) -> None:
-        """As Ctrl-C does."""
+        """Send SIGINT, as Ctrl-C does."""
         with suppress(psutil.Error):
             self._process.send_signal(signal.SIGINT)
 
     def terminals_in(self, directory: str) -> set[str]:
-        """Those in which this user runs the same program in that directory."""
+        """Return the terminals in which this user runs the same program in that directory."""
         found = set()
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
@@ -57,7 +57,10 @@ class AgentProcess:
 
 
 class Keyboard:
-    """Sees that an agent reads from its terminal, by that device's access time. It reads no key itself."""
+    """Detects that an agent reads from its terminal, from the device's access time.
+
+    It reads no key itself.
+    """
 
     def __init__(self, terminals: set[str]) -> None:
         self.terminals = set(terminals)
@@ -65,12 +68,12 @@ class Keyboard:
         self._was_read()
 
     def is_held(self) -> bool:
-        """Whether input has kept coming. Call this about four times a second."""
+        """Whether input has kept arriving, as from a held key. Call this about four times a second."""
         self._looks.append(self._was_read())
         return sum(self._looks) >= HELD_LOOKS
 
     def _was_read(self) -> bool:
-        """Since the last call."""
+        """Whether any of the terminals was read since the last call."""
         read, old = False, time.time() - SET_BACK_SECONDS
         for terminal in list(self.terminals):
             try:

@@ -1,6 +1,6 @@
-"""The calls that the relay allowed in the hook that precedes them, as it does with `--headless`.
+"""Remembers calls that the relay allowed in the hook before the call, as it does with `--headless`.
 
-The agent's own rules may then ask for the same call again. That is allowed once, and nobody is asked twice.
+The agent's own rules may then ask about the same call. That request is allowed once, without asking again.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ CALLS_MAX = 100
 
 
 class AllowedCalls:
-    """Those of one subagent and tool. The second request has no id, so a call is known by its input."""
+    """The allowed calls of one subagent and tool, matched by input, since the second request has no id."""
 
     def __init__(self, state: dict[str, Any], subagent: str, tool: str) -> None:
         self._digests: dict[str, str] = state.setdefault("allowed", {})
@@ -27,7 +27,7 @@ class AllowedCalls:
             del self._digests[next(iter(self._digests))]
 
     def use(self, input: object) -> bool:
-        """Whether this call was allowed. It then is no longer."""
+        """Return whether this call was allowed, and use that allow up."""
         digest = self._digest(input)
         found = [id for id in self._digests if self._digests[id] == digest]
         if found:

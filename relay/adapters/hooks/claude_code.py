@@ -29,10 +29,10 @@ if TYPE_CHECKING:
     from relay.dialects.facts import Asked
     from relay.dialects.relay import Question
 
-# Apart from the terminal's requests, which the end of a turn abandons.
+# Headless requests get their own task, since the end of a turn abandons those of the default task.
 HEADLESS_TASK = "headless"
 QUESTION_TOOL, PLAN_TOOL = "AskUserQuestion", "ExitPlanMode"
-# These need an answer in words, so only their own dialog is relayed.
+# These need an answer in words, so they are relayed from their dialog, and not gated before the call.
 TERMINAL_TOOLS = (QUESTION_TOOL, PLAN_TOOL)
 COMMAND_TOOLS = ("Bash", "PowerShell", "Monitor")
 # A skill's inline command has an event of its own in place of PreToolUse.
@@ -46,15 +46,15 @@ EVENTS = (
 # After these, a hook stays in the background to start the next turn with a person's message.
 WAKING_EVENTS = ("UserPromptSubmit", "Stop")
 WAKING_SECONDS = 7 * 86400
-# Offering an edit publishes the input a second time.
+# Larger inputs are not editable, because offering an edit publishes the input a second time.
 EDITABLE_BYTES_MAX = 256 << 10
 SAYING_CHARS_MAX = 64 << 10
-# Between two dialogs, Claude Code may be at work for a moment.
+# How long a dialog must be gone to count as answered. Claude Code may work briefly between two dialogs.
 DIALOG_GAP_SECONDS = 1.0
 
 
 class _Process(Struct):
-    """What a running Claude Code says of itself in a file."""
+    """The status file of a running Claude Code."""
 
     status: str
 
@@ -107,13 +107,13 @@ class ClaudeCode(HookCall):
         return parse(self._data, UserPromptSubmit).injected
 
     def catch_up(self) -> list[bytes]:
-        # Without the helper, reading the transcript would cost each hook more than all the rest.
+        # Without the helper, reading the transcript would dominate a hook's time, so only a few hooks do it.
         seldom = self._event in (*TURN_ENDS, "SubagentStop", "SessionEnd")
         if not (self._input.transcript_path and (self._options.agent or seldom)):
             return []
         from relay.adapters.hooks.claude_code_usage import new_totals
 
-        # In a terminal, Claude Code makes calls of its own, such as for a title, that no transcript has.
+        # In a terminal, Claude Code makes model calls that no transcript has, such as for a title.
         return new_totals(self._input.transcript_path, self.state, partial=self._attended)
 
     def lines(self) -> list[bytes]:
@@ -147,7 +147,7 @@ class ClaudeCode(HookCall):
         return []
 
     def _is_news(self, text: str, source: str) -> bool:
-        """A turn's last words come twice, in either order: as they are displayed, and with its Stop."""
+        """Whether this text is new. A turn's last text comes from both the display and Stop, in any order."""
         digest = wire.line_digest(text.strip().encode())
         earlier_digest, earlier_source = self.state.pop("said", ("", ""))
         if earlier_digest == digest and earlier_source != source:
@@ -170,7 +170,7 @@ class ClaudeCode(HookCall):
         tool, pattern = self._input.tool_name, self._options.tools
         if not self._options.headless or tool in TERMINAL_TOOLS:
             return False
-        # Whoever gates Bash means every way of running a command.
+        # A pattern that matches Bash also gates the other tools that run commands.
         names = (tool, "Bash") if tool in COMMAND_TOOLS else (tool,)
         return pattern is None or any(map(pattern.fullmatch, names))
 
@@ -215,7 +215,7 @@ class ClaudeCode(HookCall):
         return AllowedCalls(self.state, self.subagent, self._input.tool_name)
 
     def gives_way(self) -> bool:
-        """An allow in the terminal fires no hook until the call has finished, but its dialog is gone."""
+        """Whether the terminal's dialog has closed. An allow there fires no hook until the call ends."""
         environ = self._options.environ
         if self._event != "PermissionRequest" or self.subagent or not self._options.agent:
             return False
@@ -240,7 +240,7 @@ class ClaudeCode(HookCall):
         return _answer(self._event, verdict, changed, self._permissions(verdict))
 
     def _changed_input(self, verdict: Verdict) -> dict[str, Any] | None:
-        """From the hook's own input, since the relay's copy may be masked."""
+        """Apply edits or answers to the hook's own input, since the relay's copy may be masked."""
         changes = verdict.changes
         if verdict.answers:
             pairs = zip(self._questions(), verdict.answers, strict=True)
@@ -251,7 +251,7 @@ class ClaudeCode(HookCall):
 
     def _permissions(self, verdict: Verdict) -> list[dict[str, Any]]:
         if self._input.tool_name == PLAN_TOOL:
-            # Otherwise it could go on in a mode that asks less.
+            # Otherwise Claude Code could go on in a mode that asks less.
             return [{"type": "setMode", "mode": "default", "destination": "session"}]
         if not (verdict.remember and self._event == "PermissionRequest"):
             return []
@@ -283,7 +283,7 @@ class ClaudeCode(HookCall):
 
 
 def _as_request(data: bytes) -> "PermissionRequest":
-    """Any input about a call, read as the request for that call."""
+    """Parse any hook input about a call as if it were that call's PermissionRequest."""
     from relay.dialects.claude_code import PermissionRequest
 
     fields = parse(data, dict[str, Any]) | {"hook_event_name": "PermissionRequest"}

@@ -40,7 +40,7 @@ class _Count(Struct):
 
 
 def new_totals(transcript: str, state: dict[str, Any], partial: bool) -> list[bytes]:
-    """A line for each model whose total has grown."""
+    """Read the transcripts' new rows, and return a usage line for each model whose total has changed."""
     count = msgspec.convert(state.get("usage", {}), _Count)
     before = count.totals()
     subagents = os.path.join(escape(transcript.removesuffix(".jsonl")), "subagents", "**", "agent-*.jsonl")
@@ -60,11 +60,11 @@ def last_error(state: dict[str, Any]) -> str:
 
 
 def _take(row: object, latest: _Latest, count: _Count) -> None:
-    # A fork's own total has its parent's in it.
+    # A fork's own total includes its parent's usage.
     if isinstance(row, CostState) and not count.forked:
         count.stated = {}
         for name, tokens in (row.by_model or {}).items():
-            # Without its cost, which would stand still while a resumed session goes on.
+            # Leave out the cost, which would go stale while a resumed session goes on.
             model = name.partition("[")[0]
             count.stated[model] = count.stated.get(model, Usage()).plus(tokens.usage())
     if isinstance(row, Assistant) and not row.subagent:

@@ -63,16 +63,16 @@ class Codex(GateCall):
         self.is_prompt = event == "UserPromptSubmit" and not self.subagent
         self.precedes_call = event == "PreToolUse"
         self.takes_messages = event in ("UserPromptSubmit", "PostToolUse", "Stop")
-        # Not after an Interrupt: Codex then holds back its queue until the person's next prompt.
+        # An Interrupt does not count as idle: Codex then holds back its queue until the person's next prompt.
         if not self.subagent and event in ("UserPromptSubmit", "PreToolUse", "Stop"):
             self.idle = event == "Stop"
 
     def _terminals(self) -> set[str]:
-        """As a rule, hooks are run by a server that all of a user's Codex terminals share."""
+        """Fall back on terminals in this directory, since hooks usually run under a shared Codex server."""
         return super()._terminals() or self._agent.terminals_in(self.directory or ".")
 
     def catch_up(self) -> list[bytes]:
-        """The model's words before a call. Those that end a turn come with its Stop."""
+        """Return the model's text that preceded a call. The text that ends a turn comes with its Stop."""
         if self._event != "PreToolUse" or not (path := self._input.transcript_path):
             return []
         from relay.adapters.hooks.transcripts import new_rows
@@ -102,7 +102,7 @@ class Codex(GateCall):
 
     @property
     def _own_input(self) -> Any:
-        """To a command that it asks for, Codex adds the model's reason."""
+        """The call's input without the `description` that Codex adds when it asks about a command."""
         input = self._input.tool_input
         if self._input.tool_name == "Bash" and isinstance(input, dict):
             return {name: value for name, value in input.items() if name != "description"}
@@ -136,7 +136,7 @@ class Codex(GateCall):
             return specific_output(self._event, decision={"behavior": "allow"})
         input = verdict.changed(self._input.tool_input)
         self._allowed.add(self._input.tool_use_id, input)
-        # Here Codex takes an allow only together with a change.
+        # In PreToolUse, Codex accepts an allow only together with a changed input.
         if not verdict.changes:
             return None
         return specific_output(self._event, permissionDecision="allow", updatedInput=input)

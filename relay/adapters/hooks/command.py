@@ -1,6 +1,6 @@
 """`relay hook`: its options, and the settings that call it.
 
-To a harness, exit status 2 blocks the agent and standard output is an answer. So errors exit with 1.
+A harness takes exit status 2 to block the agent, and standard output for an answer. So errors exit with 1.
 """
 
 import getopt
@@ -66,14 +66,14 @@ def main(arguments: list[str], data: bytes | None = None, began: float | None = 
         elif sys.stdin.isatty():
             raise RelayError(f"the harness runs this command: relay connect {adapter.name} sets that up")
         elif not options.wake:
-            # Imported here, so that a system that lacks what it needs still gets its denial below.
+            # Imported here, so that a failed import, as on Windows, still leads to the denial below.
             from relay.adapters.hooks import direct
 
             data = _read_input() if data is None else data
             direct.run(*read_call(arguments, os.environ, data), began, answer, _say)
     except Exception as error:
         print(f"relay: {_explain(error)}", file=sys.stderr)
-        # A second answer would spoil the first.
+        # A second answer on standard output would corrupt the first.
         return 0 if answered else _fail(arguments, data, _explain(error))
     return 0
 
@@ -103,7 +103,10 @@ def _explain(error: Exception) -> str:
 
 
 def _fail(arguments: list[str], data: bytes | None, problem: str) -> int:
-    """The exit status. Headless, this denies after any error, also one in these very arguments."""
+    """Answer after an error, and return the exit status.
+
+    With --headless this denies the call. It must work with invalid arguments too, so it does not parse them.
+    """
     if "--settings" in arguments or sys.stdin.isatty():
         return 1
     adapter = adapter_for(next((word for word in arguments if word in HARNESSES), "claude-code"))
@@ -180,6 +183,6 @@ def hook_command(harness: str, connection: str) -> str:
 
 
 def relay_command() -> list[str]:
-    """This installation's command, whatever PATH and the working directory are."""
+    """Return a command that runs this installation, whatever PATH and the working directory are."""
     script = os.path.join(os.path.dirname(sys.executable), "relay")
     return [script] if os.access(script, os.X_OK) else [sys.executable, "-P", "-m", "relay"]

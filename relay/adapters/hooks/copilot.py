@@ -1,7 +1,7 @@
 """Copilot CLI's hooks: which of them ask, how they are answered, and the settings that call them.
 
-Copilot sends `permissionRequest` for every command, but takes a changed input only from `preToolUse`. So a
-command is asked for there.
+Copilot sends `permissionRequest` for every command, but accepts a changed input only from `preToolUse`. So
+commands are asked about in `preToolUse`.
 """
 
 import math
@@ -24,12 +24,12 @@ EVENTS = (
     *("notification", "errorOccurred", "subagentStart", "subagentStop", "agentStop", "sessionEnd"),
 )
 COMMAND_TOOLS = ("bash", "powershell")
-# These say only how Copilot waits for a command. In a request, they would keep rules from allowing it.
+# These only control how Copilot waits for a command. Requests omit them, or no rule would allow the call.
 WAITING_FIELDS = ("mode", "initial_wait", "shellId")
 QUESTION_TOOL = "ask_user"
 SUBAGENTS_MAX = 1000
 
-# A subagent's hooks name only its parent, which may be a subagent too. The helper remembers their sessions.
+# Each subagent's root session. A subagent's hooks name only its parent, which may be a subagent too.
 _sessions: dict[str, str] = {}
 
 
@@ -48,7 +48,7 @@ class Copilot(GateCall):
     name = "copilot"
     reads_messages = "Copilot CLI reads a message after its next tool call. If idle, with its next prompt."
     follows_files = True
-    # With any other, Copilot denies every call.
+    # With any other exit status, Copilot denies every call.
     failure_status = 0
     serving_words = ("--acp", "--server", "--headless")
     headless_words = ("-p", "--prompt")
@@ -71,7 +71,7 @@ class Copilot(GateCall):
     def catch_up(self) -> list[bytes]:
         from relay.adapters.hooks import copilot_events
 
-        # Words that came after the end of their turn would be taken for the start of another.
+        # At a turn's end, wait for its text. Published later, it would look like the start of a new turn.
         until = self._input.timestamp / 1000 if self.idle or self.ends_session else 0
         self._input.timestamp = 0
         return copilot_events.new_lines(self.session, self._options.environ, self.state, until)
@@ -90,7 +90,7 @@ class Copilot(GateCall):
         if self.precedes_call and (tool in COMMAND_TOOLS or self._is_chosen(tool)):
             from relay.dialects.copilot import CAVEAT, PreToolUse
 
-            # For these a `permissionRequest` follows in every mode, and nobody should be asked twice.
+            # Writes and MCP calls always get a `permissionRequest` next, so they are asked about only there.
             if (call := parse(self._data, PreToolUse)).category not in ("write", "mcp"):
                 return self._ask_before(call, CAVEAT, WAITING_FIELDS)
         return None

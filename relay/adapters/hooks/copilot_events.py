@@ -1,4 +1,4 @@
-"""Reads Copilot CLI's record of a session, for its words and tokens. That has its subagents' too."""
+"""Reads text and tokens from Copilot CLI's log of a session, which covers its subagents too."""
 
 import os
 import time
@@ -18,7 +18,7 @@ LOOK_SECONDS = 0.02
 
 
 class _Tokens(Struct, rename="camel"):
-    """The input has the cached tokens in it."""
+    """`input_tokens` includes cached tokens."""
 
     model: str = ""
     input_tokens: int = 0
@@ -40,10 +40,10 @@ class _Row(Struct, rename="camel"):
 
 
 def new_lines(session: str, environ: Mapping[str, str], state: dict[str, Any], until: float) -> list[bytes]:
-    """Waits a little for the record to reach the time `until`."""
+    """Return lines for the log's new rows, after a brief wait for it to reach the time `until`."""
     home = environ.get("COPILOT_HOME") or os.path.expanduser("~/.copilot")
     path = os.path.join(home, "session-state", session, "events.jsonl")
-    # What a resumed session has said before is in the journal already.
+    # Skip the text found on the first read: for a resumed session, the journal has it already.
     is_news, offsets = "offsets" in state, state.setdefault("offsets", {})
     totals, lines, deadline = Totals(state), [], time.monotonic() + LATE_SECONDS_MAX
     while True:
@@ -62,6 +62,6 @@ def _take(row: _Row, totals: Totals) -> list[bytes]:
     elif row.type == "assistant.message" and isinstance(text := row.data.content, str) and text.strip():
         return [relay_line("said", text=text, task=row.agent_id)]
     elif row.type == "abort" and not row.agent_id:
-        # No hook tells of Esc.
+        # No hook fires when the person presses Esc.
         return [relay_line("turn_ended")]
     return []

@@ -39,7 +39,8 @@ def run(call: HookCall, options: Options, began: float, say: Say, show: Say) -> 
     if link.refusal and not runner.fails_closed:
         raise link.refusal
     if link.over_quota:
-        # A harness passes over the answer of a hook that fails, and shows the words of no other.
+        # A harness shows a hook's error only if the hook fails, and then ignores its answer. So fail only if
+        # there was no answer.
         if not runner.answered:
             raise RelayError(spooling(link.over_quota))
         print(f"relay: {spooling(link.over_quota)}", file=sys.stderr)
@@ -61,7 +62,7 @@ class DirectLink:
         self._tried = False
         self._messages: list[wire.Told] = []
         self._sender = SyncSender(address, self._inherit(), self._observe)
-        # A request may hold its connection for long, and would keep messages from the hooks that take them.
+        # A request may hold its connection for long, so it must not be the one that messages are sent to.
         self._sender.takes_messages = not (call.subagent or runner.asking)
 
     @property
@@ -117,7 +118,7 @@ class DirectLink:
             print(f"relay: {lost} events are lost: {cause}", file=sys.stderr)
 
     def _inherit(self) -> Backlog:
-        """Go on with what earlier calls of this session could not send, so that its events stay in order."""
+        """Take over what this session's earlier hooks could not send, so that its events stay in order."""
         name, run = self._call.name, naming.as_run_id(self._call.session)
         labels, deadline = naming.run_labels(name, self._call.directory), self._runner.reach_by()
         newest = None
@@ -169,7 +170,8 @@ class DirectLink:
                 else:
                     sender.connect(time.monotonic() + min(left, HEADLESS_PATIENCE_SECONDS))
             except Unreachable as error:
-                # A request that the relay already has waits for its decision, also for a connection.
+                # Give up on a quota only if the request is still unsent. Otherwise keep waiting for its
+                # decision.
                 if isinstance(error, OverQuota) and len(sender.backlog):
                     raise
                 # Jittered, without importing random.
@@ -189,9 +191,9 @@ def _raise_stopped(number: int, frame: object) -> None:
 
 
 def _watch_the_agent(request: Request, gives_way: Callable[[], bool]) -> None:
-    """A harness that is killed sends no signal, but nobody reads the hook's output any more."""
+    """Stop the hook if the request gives way, or if the harness is killed, which closes the hook's output."""
     output = select.poll()
-    # Linux reports these unasked, but macOS watches nothing for an empty mask.
+    # Linux always reports these two, but macOS reports nothing for an empty mask.
     output.register(sys.stdout.fileno(), select.POLLERR | select.POLLHUP)
     while not output.poll(LOOK_SECONDS * 1000):
         if gives_way():

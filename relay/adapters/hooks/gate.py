@@ -1,4 +1,4 @@
-"""What the adapters of Codex, Gemini CLI and Copilot CLI share. These show no dialog while a hook waits."""
+"""The base adapter for Codex, Gemini CLI and Copilot CLI, which show no dialog while a hook waits."""
 
 import time
 from collections.abc import Sequence
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 # The agent shows this while a hook waits.
 WAITING = "relay (to answer here, hold →)"
-# Where a person may be at a keyboard that cannot be watched, as in an editor, their dialog opens after this.
+# If the person's keyboard cannot be watched, as in an editor, the agent's own dialog opens after this long.
 UNWATCHED_SECONDS = 60.0
-# Never a path: an agent may have judged the one that the model named.
+# Paths are not editable, since the agent may already have checked the path that the model gave.
 _EDITABLE = ("command", "content", "file_text", "new_string", "new_str", "url")
 
 
 class GateCall(HookCall):
-    # The words on the agent's command line with which it serves an editor, and with which it runs headless.
+    # Command-line arguments that show that the agent serves an editor, and that it runs headless.
     serving_words: ClassVar[tuple[str, ...]]
     headless_words: ClassVar[tuple[str, ...]]
 
@@ -66,7 +66,7 @@ class GateCall(HookCall):
         return [self._data]
 
     def _with(self, **fields: object) -> bytes:
-        """The hook's input, with fields that the agent leaves out."""
+        """Return the hook's input with these fields added."""
         return msgspec.json.encode(parse(self._data, dict[str, Any]) | fields)
 
     def _is_chosen(self, tool: str) -> bool:
@@ -75,7 +75,7 @@ class GateCall(HookCall):
         return options.headless and (options.tools is None or bool(options.tools.fullmatch(tool)))
 
     def _ask_before(self, call: "AboutCall", caveat: str = "", unshown: Sequence[str] = ()) -> Asking:
-        """Ask for a call in the hook that precedes it. There, its input can still be changed."""
+        """Build a request in the hook that precedes a call, where the call's input can still be changed."""
         from relay.adapters.request_lines import request_for
 
         asked = call.asked(self.directory, caveat)
@@ -91,7 +91,7 @@ class GateCall(HookCall):
         return questions_in(input)
 
     def _ask_questions(self, input: object) -> Asking | None:
-        """`input` is that of the agent's tool for asking."""
+        """Build a request from the input of the agent's question tool, if it has any questions."""
         questions = self._questions_in(input)
         if not questions:
             return None
@@ -100,9 +100,10 @@ class GateCall(HookCall):
         return Asking(id, [*self.lines(), line])
 
     def _objection(self, verdict: Verdict) -> str | None:
-        """The words with which to refuse the call, if it must not run.
+        """Return the text with which to refuse the call, or None if it may run.
 
-        No hook can fill in a question's dialog. So the call that would open it is refused with the answers.
+        No hook can fill in a question's dialog, so the call that would open it is refused, with the answers
+        as the reason.
         """
         if verdict.answers:
             pairs = zip(self._questions, verdict.answers, strict=True)
@@ -113,7 +114,10 @@ class GateCall(HookCall):
         return None if verdict.allow else verdict.words
 
     def _interrupt_if_cancelled(self, verdict: Verdict) -> None:
-        """For an agent whose hooks cannot end a turn. With a person at it, Ctrl-C would close the session."""
+        """Interrupt an unattended agent, whose hooks cannot end a turn.
+
+        Attended, it would lose its session.
+        """
         if verdict.stop and self._agent.words and not self._is_attended:
             self.state["interrupted"] = True
             self._agent.interrupt()

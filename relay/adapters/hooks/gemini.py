@@ -1,7 +1,7 @@
 """Gemini CLI's hooks: which of them ask, how they are answered, and the settings that call them.
 
-A hook's allow does not skip Gemini's dialog. So the relay asks only where no dialog will follow: in YOLO
-mode, and headless. There it is the only gate, and a call that it does not decide must not run unasked.
+A hook's allow does not skip Gemini's dialog, so the relay asks only where no dialog will follow: in YOLO
+mode, and headless. There the relay is the only gate, so a call that it does not decide must not just run.
 """
 
 import math
@@ -19,7 +19,7 @@ from relay.client.errors import RelayError
 TOOL_EVENTS = ("BeforeTool", "AfterTool")
 EVENTS = ("SessionStart", "BeforeAgent", *TOOL_EVENTS, "Notification", "AfterAgent", "SessionEnd")
 QUESTION_TOOL = "ask_user"
-# Gemini itself never asks for these, or asks in every mode. Any other tool is asked for, also a new one.
+# Gemini either never asks about these, or asks in every mode. All other tools are gated, including new ones.
 UNGATED_TOOLS = frozenset(
     {"glob", "grep_search", "list_directory", "read_file", "read_many_files", "google_web_search"}
     | {"get_internal_docs", "list_mcp_resources", "read_mcp_resource", "update_topic", "write_todos"}
@@ -46,7 +46,7 @@ class Gemini(GateCall):
     reads_messages = "Gemini CLI reads a message after its next tool call. If idle, with its next prompt."
     stops_silently = True
     follows_files = True
-    # With any other, Gemini ignores the answer.
+    # With any other exit status, Gemini ignores the answer.
     failure_status = 0
     serving_words = ("--acp", "--experimental-acp")
     headless_words = ("-p", "--prompt")
@@ -57,7 +57,7 @@ class Gemini(GateCall):
         self._event = event = given.hook_event_name
         self._is_gate = False
         if context := given.mcp_context:
-            # The rest is the server's command line or address, which may hold a secret.
+            # Drop the other fields: the server's command line or address may hold a secret.
             self._data = self._with(
                 mcp_context={key: context.get(key) for key in ("server_name", "tool_name")}
             )
@@ -87,7 +87,7 @@ class Gemini(GateCall):
     def lines(self) -> list[bytes]:
         if self.idle is not None:
             self.state["working"] = not self.idle
-        # Headless, a turn that fails has no hook but this one.
+        # When headless, SessionEnd is the only hook that a failed turn fires.
         if self.ends_session and self.state.get("working") and not self._is_attended:
             return [relay_line("turn_ended", failed=True), self._data]
         return [self._with(agent_id=self.subagent) if self.subagent else self._data]

@@ -1,4 +1,4 @@
-"""Reads Gemini CLI's records of a session and its subagents, for words, tokens and who makes a call."""
+"""Reads Gemini CLI's chat logs of a session and its subagents, for text, tokens and who makes a call."""
 
 import os
 from glob import escape, glob
@@ -28,7 +28,7 @@ class _Call(Struct):
 
 
 class _Message(Struct, rename="camel"):
-    """It is written again whenever one of its calls makes progress."""
+    """A message in the log, which is written again whenever one of its calls makes progress."""
 
     id: str
     timestamp: str
@@ -40,7 +40,7 @@ class _Message(Struct, rename="camel"):
 
 
 class _Latest(Struct):
-    """The newest message of one record."""
+    """The newest message of one log."""
 
     id: str = ""
     timestamp: str = ""
@@ -60,13 +60,13 @@ class Chats:
         self._latest = msgspec.convert(state.get("latest", {}), dict[str, _Latest])
 
     def new_lines(self) -> list[bytes]:
-        # What a resumed session has said before is in the journal already.
+        # Skip the text found on the first read: for a resumed session, the journal has it already.
         is_news, totals, lines = "offsets" in self._state, Totals(self._state), []
         for subagent, path in self._paths.items():
             for message in new_rows(path, self._state.setdefault("offsets", {}), _Message):
                 lines += self._take(message, subagent, totals)
         self._state["latest"] = msgspec.to_builtins(self._latest)
-        # Its records leave out the model calls that choose a model, compress the chat or look for loops.
+        # The logs omit the model calls that choose a model, compress the chat or look for loops.
         return totals.lines(partial=True) + (lines if is_news else [])
 
     def _take(self, message: _Message, subagent: str, totals: Totals) -> list[bytes]:
@@ -90,7 +90,7 @@ class Chats:
         return [relay_line("said", text=text, task=subagent)] if speaks else []
 
     def caller_of(self, tool: str, input: object) -> str:
-        """The subagent that makes this call, if any does. Gemini may have filled in its input since."""
+        """Return the subagent that makes this call, or "". The input may differ from the logged one."""
         digest = _digest(input)
         callers = [
             (other != digest, subagent)
@@ -102,7 +102,7 @@ class Chats:
 
 
 def _turn_end(message: _Message) -> list[bytes]:
-    """No hook tells of Esc, or of why a turn has ended."""
+    """Detect a turn that ended on an API error or on Esc, which no hook reports."""
     if message.type == "error" and str(message.content).startswith("[API Error"):
         return [relay_line("turn_ended", failed=True, error=str(message.content))]
     return [relay_line("turn_ended")] if message.content == "Request cancelled." else []

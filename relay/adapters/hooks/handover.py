@@ -18,19 +18,19 @@ from binascii import crc32
 from relay.client.descriptors import read_chunks, write_all
 
 STILL_HERE, PROGRESS, REPLY, PASSED_ON = b".", b"~", b"!", b"+"
-# A helper that is silent for this long is stuck.
+# A helper that is silent for this long counts as stuck.
 SILENCE_SECONDS_MAX = 10.0
-# macOS takes no longer path for a socket.
+# The longest socket path that macOS accepts.
 PATH_BYTES_MAX = 103
-# These differ among the hooks of one agent, which share a helper all the same.
+# Left out of the socket's name, because they differ among hooks that must share a helper.
 _FLAGS_OF_ONE_HOOK = ("--event=", "--wake")
 
 
 def hand_over(arguments: list[str]) -> tuple[int | None, bytes | None]:
-    """The hook's exit status, if a helper has dealt with the call, and its input, if that has been read."""
+    """Try the helper. Return the exit status if it handled the call, and the input if that was read."""
     if os.isatty(0) or {"--settings", "--help", "-h"} & set(arguments):
         return None, None
-    # Under `relay acp` the session is reported already, and every call would be asked for twice.
+    # `relay acp` already reports the session, so the hook would ask about every call a second time.
     if os.environ.get("RELAY_ACP"):
         return 0, b"".join(read_chunks(0))
     if not (agent := _agent_in(arguments)):
@@ -40,7 +40,7 @@ def hand_over(arguments: list[str]) -> tuple[int | None, bytes | None]:
 
 
 def _agent_in(arguments: list[str]) -> int | None:
-    """The agent's process id. A hook that names none has no helper."""
+    """Return the process id from `--agent`. A hook without one uses no helper."""
     named = [word.removeprefix("--agent=") for word in arguments if word.startswith("--agent=")]
     return int(named[-1]) if named and named[-1].isdecimal() and 1 < int(named[-1]) < 1 << 31 else None
 
@@ -70,7 +70,7 @@ def _socket_path(agent: int, arguments: list[str]) -> str:
     if not os.path.lexists(directory):
         os.makedirs(directory, 0o700, exist_ok=True)
     found = os.lstat(directory)
-    # Whoever could put a socket here could allow any call.
+    # Anyone who could put a socket here could allow any call.
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
         raise PermissionError(f"{directory} is not this user's alone")
     settings = [word for word in arguments if not word.startswith(_FLAGS_OF_ONE_HOOK)]
@@ -86,7 +86,7 @@ def _connect(path: str, agent: int) -> _socket.socket:
         return helper
     import fcntl
 
-    # An agent may run its first hooks side by side, and only one of them must start the helper.
+    # An agent may run its first hooks in parallel, and only one of them may start the helper.
     directory = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
         fcntl.flock(directory, fcntl.LOCK_EX)
@@ -112,7 +112,7 @@ def _try_connecting(path: str) -> _socket.socket | None:
 
 
 def _start_helper(path: str, agent: int) -> None:
-    """The socket listens before the helper starts, so hooks queue up there in the meantime."""
+    """Start the helper on a socket that already listens, so that hooks queue up while it starts."""
     import socket
     import subprocess
 

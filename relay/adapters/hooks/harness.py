@@ -20,15 +20,15 @@ class Options(Struct):
     tools: re.Pattern[str] | None = None
     timeout: float = 600.0
     patience: float | None = None
-    # The file that `relay connect` saved. It stands in for `url` and the environment.
+    # The file that `relay connect` saved. It replaces `url` and the environment.
     connection: str | None = None
     # The agent's process id. With it, a helper process does the hook's work.
     agent: int | None = None
     # The event's name, for a harness whose input leaves it out.
     event: str = ""
-    # This hook publishes nothing. It waits in the background for a message to an idle session.
+    # Publish nothing, and wait in the background for a message to the idle session.
     wake: bool = False
-    # The hook's own. In the helper, `os.environ` is that of the agent's first hook.
+    # The hook's environment. In the helper, `os.environ` is that of the agent's first hook.
     environ: Mapping[str, str] = {}
 
 
@@ -37,7 +37,7 @@ class Verdict(Struct):
 
     allow: bool
     words: str = ""
-    # The scope is `run`.
+    # The decision's scope is `run`.
     remember: bool = False
     # The run is cancelled.
     stop: bool = False
@@ -47,12 +47,12 @@ class Verdict(Struct):
     answers: list[list[str]] = []
 
     def changed(self, input: Any) -> Any:
-        """Give this the hook's own input, since the relay's copy may be masked."""
+        """Apply the edits to `input`. Pass the hook's own, since the relay's copy may be masked."""
         return input | self.changes if self.changes else input
 
 
 class Asking(Struct):
-    """All the lines of a request, of which the last one asks. `id` and `task` name the call."""
+    """The lines of a request, of which the last is the request itself. `id` and `task` name the call."""
 
     id: str
     lines: list[bytes]
@@ -60,18 +60,19 @@ class Asking(Struct):
 
 
 class HookCall(ABC):
-    """A call may be a process of its own, so an adapter imports as little as it can, and its dialect late.
+    """One call of a harness's hook. The runner masks every line that an adapter returns.
 
-    The runner masks every line that an adapter gives it.
+    Each call may be a new process, so an adapter imports as little as it can, and its dialect only on demand.
     """
 
     # The harness's name on the command line, which is also its dialect's and its runs' label.
     name: ClassVar[str]
-    # A sentence for people, on when this agent reads a message.
+    # A sentence for people that says when this agent reads a message.
     reads_messages: ClassVar[str]
     # Whether an answer with `Verdict.stop` ends the turn there and then, with no further hook.
     stops_silently: ClassVar[bool] = False
-    # Whether the agent's files tell of what no hook does. The helper then calls `catch_up` throughout a turn.
+    # Whether the agent's files report things that no hook does. The helper then polls `catch_up` during
+    # turns.
     follows_files: ClassVar[bool] = False
     # The exit status after an error. It must not be one that blocks the agent.
     failure_status: ClassVar[int] = 1
@@ -91,34 +92,35 @@ class HookCall(ABC):
     may_stay = False
     # Whether the agent now waits for a prompt. None if this event does not say.
     idle: bool | None = None
-    # JSON that lasts from one hook of a session to the next. The runner sets it before it calls a method.
+    # JSON that persists from one hook of a session to the next. The runner sets it before calling any method.
     state: dict[str, Any]
 
     @abstractmethod
     def __init__(self, data: bytes, options: Options) -> None:
-        """Read the hook's input. Raises `RelayError` if it is none."""
+        """Parse the hook's input. Raises `RelayError` if it is invalid."""
 
     @abstractmethod
     def asking(self, clean: Callable[[bytes], bytes]) -> Asking | None:
-        """The request, if the harness waits for a decision. An id may depend on what `clean` masks."""
+        """Return the request if the harness waits for a decision. Derive ids from input masked by `clean`."""
 
     @abstractmethod
     def lines(self) -> list[bytes]:
-        """What to publish where the call asks nothing: as a rule, the hook's input."""
+        """Return the lines to publish if there is no request. Usually that is the hook's input."""
 
     def catch_up(self) -> list[bytes]:
-        """What is new in the agent's own files, such as usage. It is published before each hook's lines.
+        """Return lines for what is new in the agent's own files, such as usage.
 
-        The helper also calls this for some seconds after the latest hook, and when the agent has exited.
+        They are published before each hook's lines. The helper also calls this for some seconds after the
+        latest hook, and when the agent has exited.
         """
         return []
 
     def agent_exited(self) -> list[bytes]:
-        """The last lines of a session whose latest hook was this one, and did not end it."""
+        """Return the session's last lines, if the agent exits after this hook without ending the session."""
         return []
 
     def progress(self) -> object | None:
-        """What to print as JSON, ahead of the answer, while a request waits."""
+        """Return JSON to print while a request waits, ahead of the answer."""
         return None
 
     def gives_way(self) -> bool:
@@ -127,11 +129,11 @@ class HookCall(ABC):
 
     @abstractmethod
     def answer(self, verdict: Verdict | None) -> object | None:
-        """What to print as JSON, if anything. There is no verdict if nobody was asked, or nobody decided."""
+        """Return JSON to print, if any. `verdict` is None if nobody was asked, or nobody decided."""
 
     @abstractmethod
     def tell(self, text: str) -> object:
-        """The answer that gives the model a person's message."""
+        """Return the answer that gives the model a person's message."""
 
     def wake(self, text: str) -> bool:
         """Start a turn in the idle session with this message. Returns whether that worked.
@@ -143,11 +145,11 @@ class HookCall(ABC):
     @classmethod
     @abstractmethod
     def refusal(cls, data: bytes, words: str) -> object | None:
-        """What denies whatever this input may ask, even if it cannot be read. None if it asks nothing."""
+        """Return an answer that denies this input, even if it is unreadable. None if it is no request."""
 
     @classmethod
     def fallback(cls, data: bytes, problem: str) -> object | None:
-        """Without `--headless`, what to print after an error where silence would let the call through."""
+        """Without `--headless`, return what to print after an error, if silence would allow the call."""
         return None
 
     @classmethod

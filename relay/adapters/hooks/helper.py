@@ -20,10 +20,10 @@ from relay.adapters.hooks.harness import HookCall, Options
 from relay.adapters.hooks.helper_session import Session
 from relay.adapters.hooks.link import LOOK_SECONDS, address_of
 
-# Past either, a hook does its own work.
+# Past either limit, a hook does its own work.
 HOOKS_MAX = 256
 SESSIONS_MAX = 64
-# How often a waiting hook hears that the helper is alive.
+# How often a waiting hook is told that the helper is alive.
 SIGN_SECONDS = handover.SILENCE_SECONDS_MAX / 5
 # Claude Code takes this exit status of a background hook as the signal to start a turn.
 WAKE_STATUS = 2
@@ -44,7 +44,7 @@ class Hook:
         return arguments, environ, data
 
     def waits(self) -> bool:
-        """Whether it is still there. Call this often, or it takes the helper for stuck."""
+        """Whether the hook is still connected. Call this often: it also sends the hook's keepalive."""
         try:
             if time.monotonic() - self._signed_at > SIGN_SECONDS:
                 self._signed_at = time.monotonic()
@@ -65,7 +65,7 @@ class Hook:
         return self.reply(errors=text.encode(), status=WAKE_STATUS)
 
     def reply(self, output: bytes = b"", errors: bytes = b"", status: int = 0) -> bool:
-        """Only the first reply counts. Returns whether the hook has passed it on."""
+        """Send the reply, unless one was sent already. Return whether the hook passed it on to the agent."""
         if self.replied:
             return False
         self.replied, reply = True, marshal.dumps((output, errors, status))
@@ -122,7 +122,10 @@ class Helper:
             self._threads.append(thread)
 
     def _serve(self, connection: socket.socket) -> None:
-        """After any error the hook gets no reply. It then does the work itself, and reports what is wrong."""
+        """Serve one hook.
+
+        After any error it gets no reply, so it does the work itself and reports the cause.
+        """
         with closing(connection), suppress(Exception):
             hook, began = Hook(connection), time.monotonic()
             arguments, environ, data = hook.read()

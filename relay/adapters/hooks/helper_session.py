@@ -21,9 +21,9 @@ from relay.client.publisher import CLOSE_SECONDS, Publisher
 from relay.client.requests import Answer
 from relay.client.spool import Spool
 
-# An agent writes its own files a little after the hook that tells of the same thing.
+# How long after a hook to keep reading the agent's files, which it writes a little later.
 CATCH_UP_SECONDS = 5.0
-# After a refusal, hooks do their own work for this long, and so show the reason.
+# After the relay refuses a session, its hooks do their own work for this long, so the user sees the reason.
 REFUSED_SECONDS = 30.0
 WARNING_SECONDS = 60.0
 
@@ -50,7 +50,7 @@ class Session:
         self._attached = False
         self._idle = False
         self._ended = False
-        # Of the hooks that wait for a message, only the newest stays.
+        # The hook that waits for a message. A newer one replaces it.
         self._waker: object = None
 
     @property
@@ -58,7 +58,10 @@ class Session:
         return self._publisher.error is not None
 
     def take_warning(self) -> str:
-        """What the agent's user should be told now, if anything. The hook that carries it shows as failed."""
+        """Return a warning for the user, if one is due.
+
+        The agent shows the hook that carries it as failed.
+        """
         if not (quota := self._publisher.over_quota) or time.monotonic() < self._quiet_until:
             return ""
         self._quiet_until = time.monotonic() + WARNING_SECONDS
@@ -67,7 +70,7 @@ class Session:
     @property
     def is_over(self) -> bool:
         if self.refused:
-            # Its spool file is free for the hooks to send, should the relay take their token after all.
+            # Release the spool file, so that hooks can send it if the relay accepts their token after all.
             self._publisher.begin_closing(0)
             return time.monotonic() - self._opened_at > REFUSED_SECONDS
         return self._ended and time.monotonic() - self._heard_at > CATCH_UP_SECONDS
@@ -100,7 +103,7 @@ class Session:
         self._idle = self._idle if runner.idle is None else runner.idle
         self._heard_at = time.monotonic()
         if call.ends_session:
-            # A container may be removed as soon as its agent has exited, with this process in it.
+            # Flush now: a container may be removed, with the helper in it, as soon as its agent exits.
             self._publisher.flush(runner.reach_by() - time.monotonic())
 
     def await_message(self, call: HookCall, waits: Callable[[], bool], wake: Callable[[str], bool]) -> None:
@@ -111,7 +114,7 @@ class Session:
             time.sleep(LOOK_SECONDS)
 
     def look_after(self) -> None:
-        """Called a few times a second."""
+        """Publish what is new in the agent's files, and wake it for messages. Called a few times a second."""
         working = self._latest.follows_files and not self._idle
         if working or time.monotonic() - self._heard_at < CATCH_UP_SECONDS:
             self._catch_up()
@@ -119,7 +122,7 @@ class Session:
             self._wake(self._latest.wake)
 
     def close(self, seconds: float = CLOSE_SECONDS) -> None:
-        """A session that has not ended will show as lost."""
+        """Close the connection. If the session has not ended, its run will show as lost."""
         self._waker = None
         try:
             self._catch_up(exited=self.agent_gone and not self._ended)
@@ -129,7 +132,7 @@ class Session:
             self._publisher.close(seconds)
 
     def _catch_up(self, *, exited: bool = False) -> None:
-        # A hook may become the latest meanwhile, and only the call that is given the state may use it.
+        # Another hook may replace `_latest` meanwhile, and only the call that was given the state may use it.
         call = self._latest
         with self._state.locked() as call.state:
             for line in [*call.catch_up(), *(call.agent_exited() if exited else ())]:
@@ -138,19 +141,19 @@ class Session:
     def _wake(self, wake: Callable[[str], bool]) -> bool:
         if not (self._idle and self._publisher.messages()):
             return False
-        # Also if waking fails: the messages then wait for the next turn, and are not tried over and over.
+        # Cleared even if waking fails, so that the messages wait for the next turn and are not retried.
         self._idle = False
         return give_messages(_HelperLink(self._publisher, time.monotonic, lambda: True), self._state, wake)
 
 
 class _Connection(Publisher):
-    """A publisher that holds each message until it is confirmed or its time is up."""
+    """A publisher that holds each message until it is confirmed or expires."""
 
     def __init__(self, run: str, **options: Any) -> None:
         super().__init__(run, **options)
         self._lock = threading.Lock()
         self._held: list[tuple[wire.Told, float]] = []
-        # A hook leaves the call to its agent's own prompt, as it does while the relay is away.
+        # Over a quota, a hook leaves the call to the agent's own prompt, as it does when the relay is down.
         self._worker.fail_held_requests()
 
     @property
@@ -159,7 +162,7 @@ class _Connection(Publisher):
 
     @property
     def away(self) -> str | None:
-        """Why it is not connected."""
+        """Why the publisher is not connected, or None if it is."""
         return None if self._worker.connected else self._worker.absence
 
     def hurry(self) -> None:

@@ -9,7 +9,7 @@ from relay.client import saved
 from relay.client.address import Address
 from relay.client.requests import Answer
 
-# How often a waiting request looks whether its agent still wants the answer.
+# How often a waiting request checks that its agent still wants the answer.
 LOOK_SECONDS = 0.25
 GAVE_WAY = "it was left to the terminal"
 STOPPED = "the hook was stopped"
@@ -25,10 +25,13 @@ class Link(Protocol):
         """With `is_prompt`, the last line lifts a person's cancel."""
 
     def ask(self, lines: list[bytes], deadline: float, gives_way: Callable[[], bool]) -> Answer | None:
-        """None after the deadline or a cancel. Once the relay has been reached, a restart is waited out."""
+        """Wait for a decision, or return None after the deadline or a cancel.
+
+        Once the relay has been reached, this keeps waiting through a restart of it.
+        """
 
     def messages(self) -> list[wire.Told]:
-        """Those that have come, and are not confirmed yet."""
+        """Return the messages that have arrived and are not confirmed yet."""
 
     def confirm(self, message: wire.Told) -> None: ...
 
