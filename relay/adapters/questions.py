@@ -1,4 +1,4 @@
-"""The questions in a call of an agent's tool for asking its user."""
+"""Reads the questions from a call of an agent's question tool."""
 
 import msgspec
 from msgspec import Struct
@@ -25,7 +25,10 @@ class _Choices(Struct):
 
 
 def questions_in(input: object) -> list[Question]:
-    """From the form that Claude Code, Codex, Gemini CLI and OpenCode share. Any other input has none."""
+    """Parse the form that Claude Code, Codex, Gemini CLI and OpenCode share.
+
+    Other input gives no questions.
+    """
     try:
         choices = msgspec.convert(input, _Choices).questions
     except msgspec.ValidationError:

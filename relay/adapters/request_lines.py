@@ -13,7 +13,7 @@ def request_for(call: Asked) -> dict[str, Any]:
 
 
 def details_of(call: Asked) -> dict[str, Any]:
-    """The event that goes before a harness's own request, and stands in for what that says."""
+    """Build the event that precedes a harness's own request, and replaces its content."""
     return _event("relay.approval_details", call)
 
 

@@ -32,7 +32,7 @@ class Headless:
     def __init__(self, command: Sequence[str], sessions: Sessions) -> None:
         self._agent = AgentProcess(command)
         self._ids = count(1)
-        self._bridge = Bridge(sessions, Link(self._agent.input.put, self._hear, attended=False))
+        self._bridge = Bridge(sessions, Link(self._agent.input.put, self._from_bridge, attended=False))
         self._sessions = sessions
         self._screen = Outlet(sys.stdout.fileno(), lambda: None)
         # A response, a signal's number, or None once the agent has exited.
@@ -142,7 +142,7 @@ class Headless:
         self._agent.pass_output(pass_line)
         self._inbox.put(None)
 
-    def _hear(self, line: bytes) -> None:
+    def _from_bridge(self, line: bytes) -> None:
         message = messages.parse(line)
         if message.is_response:
             self._inbox.put(message)

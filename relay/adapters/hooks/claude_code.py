@@ -137,7 +137,7 @@ class ClaudeCode(HookCall):
         return [*earlier, self._data]
 
     def _said(self, piece: str, final: bool) -> list[bytes]:
-        """The model's words come a few lines to a hook, and are published a message to a line."""
+        """Collect the model's text, which arrives a few lines per hook. Publish it once it is complete."""
         saying = self.state.setdefault("saying", {})
         text = saying.pop(self.subagent, "") + piece
         if not final and len(text) < SAYING_CHARS_MAX:

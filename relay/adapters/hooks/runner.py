@@ -13,11 +13,11 @@ from relay.client.masking import Mask
 from relay.client.requests import Answer
 
 PATIENCE_SECONDS = 0.6
-# Headless, giving up denies a call, so a relay that is merely slow gets longer.
+# Longer when headless, where giving up on a slow relay denies the call.
 HEADLESS_PATIENCE_SECONDS = 3.0
-# Kept back from the hook's timeout, for starting the interpreter and for closing the request.
+# The least and most time reserved from the hook's timeout, for starting Python and closing the request.
 MARGIN_SECONDS = (1.0, 5.0)
-# The relay lets far fewer messages wait for one run.
+# How many delivered messages are remembered. The relay lets far fewer wait for one run.
 GIVEN_MAX = 100
 
 # Prints an answer for the harness, and returns whether that worked.
@@ -38,7 +38,7 @@ class Runner:
             self.asking = call.asking(mask.clean)
             self._lines = [] if self.asking else call.lines()
         self.fails_closed = self.asking is not None and options.headless
-        # Whether the agent waits for a prompt once this call is answered. None if that has not changed.
+        # Whether the agent waits for a prompt once this hook is answered. None if that has not changed.
         self.idle = call.idle
         self.answered = False
         usual = HEADLESS_PATIENCE_SECONDS if self.fails_closed else PATIENCE_SECONDS
@@ -47,12 +47,12 @@ class Runner:
         self._deadline = began + options.timeout - margin
 
     def reach_by(self) -> float:
-        """When to stop trying to reach the relay, counted from now."""
+        """Return the time at which an attempt to reach the relay, begun now, should give up."""
         now = time.monotonic()
         return now + min(self._patience, max(self._deadline - now, PATIENCE_SECONDS))
 
     def run(self, link: Link, say: Say, show: Say) -> None:
-        """`show` prints something ahead of the answer."""
+        """Handle the hook. `say` prints its answer, and `show` prints progress ahead of that."""
 
         def answer(output: object) -> bool:
             self.answered = True
@@ -70,7 +70,7 @@ class Runner:
         link.send([*self._earlier, *self._lines], is_prompt=call.is_prompt)
         if call.precedes_call and link.cancel:
             link.send(self._answer(_stop(link.cancel), say))
-        # In mid-turn, a message would lift the cancel that is about to stop the turn.
+        # No messages in a cancelled turn: delivering one would lift the cancel before it stops the turn.
         elif (
             call.takes_messages
             and not call.subagent
@@ -86,14 +86,14 @@ class Runner:
         answer = _TIMED_OUT if answer is None else answer
         verdict = _stop(link.cancel) if link.cancel else self._verdict_for(answer)
         lines = self._answer(verdict, say)
-        # An abandoned request is closed already, and its id may by now be that of a newer one.
+        # An abandoned request is closed already, and a newer request may have its id by now.
         if answer.how != "abandoned":
             by = "" if answer.decided or link.cancel else "timeout" if answer is _TIMED_OUT else "the hook"
             lines.insert(0, settled(asking.id, verdict.allow if verdict else None, by, asking.task))
         link.send(lines)
 
     def _verdict_for(self, answer: Answer) -> Verdict | None:
-        """None leaves the call to the harness's own prompt."""
+        """Turn an answer into a verdict. None leaves the call to the harness's own prompt."""
         if not answer.decided:
             return Verdict(False, f"Not approved: {answer.note}") if self._options.headless else None
         if not answer:
@@ -101,7 +101,7 @@ class Runner:
         return Verdict(True, remember=answer.scope == "run", changes=answer.changes, answers=answer.answers)
 
     def _answer(self, verdict: Verdict | None, say: Say) -> list[bytes]:
-        """Returns the lines that follow from the answer."""
+        """Print the answer, and return any lines to publish as a result."""
         call = self._call
         with self._state.locked() as call.state:
             output = call.answer(verdict)
@@ -114,13 +114,14 @@ class Runner:
 
 
 def give_messages(link: Link, session: SessionState, give: Callable[[str], bool]) -> bool:
-    """Give the agent, as one text, the messages that no hook has given it. Returns whether it got any."""
+    """Give the agent, as one text, the messages that no hook has given it. Return whether it got any."""
     if not (waiting := {f"{m.seq} {wire.line_digest(m.text.encode())}": m for m in link.messages()}):
         return False
     # A message from before a cancel must not set the agent to work again.
     if (cancel := link.cancel) and all(message.seq < cancel.seq for message in waiting.values()):
         return False
-    # They are marked first: a message that a crash loses shows as not confirmed, but a repeat would not show.
+    # Mark them as given first. A message lost in a crash shows as unconfirmed, but a repeat would go
+    # unnoticed.
     with session.locked() as state:
         given, confirmed = state.get("given", []), state.get("confirmed", [])
         fresh = [key for key in waiting if key not in given]

@@ -1,4 +1,4 @@
-"""What one session's hooks remember between calls: a small file beside the spool's."""
+"""What one session's hooks remember between calls, in a small file under the spool's directory."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ import msgspec
 
 from relay.client.spool import Spool
 
-# A session that was killed leaves its file behind.
+# Files unused for this long are removed. A session that was killed leaves its file behind.
 UNUSED_SECONDS_MAX = 30 * 86400
 
 
@@ -27,7 +27,7 @@ class SessionState:
 
     @contextmanager
     def locked(self) -> Iterator[dict[str, Any]]:
-        """The state, to read and change. The session's other hooks wait meanwhile."""
+        """Yield the state to read and change, locked against the session's other hooks."""
         state: dict[str, Any] = {}
         before, file, lasts = b"", None, False
         with ExitStack() as stack:
@@ -43,7 +43,7 @@ class SessionState:
         self.lasts = lasts
 
     def remove(self) -> None:
-        """Also those of sessions that never ended."""
+        """Remove this session's file, and the old files of sessions that never ended."""
         with suppress(OSError):
             os.unlink(self._path)
         with suppress(OSError), os.scandir(self._directory) as entries:

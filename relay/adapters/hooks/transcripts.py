@@ -13,7 +13,10 @@ from relay.dialects.facts import Usage
 
 
 def new_lines(path: str, offsets: dict[str, int]) -> Iterator[bytes]:
-    """The whole lines that were added since `offsets` was last given, also if the file has moved."""
+    """Yield the complete lines past the saved offset, and update it.
+
+    Offsets go by name, so files may move.
+    """
     name = os.path.basename(path)
     with suppress(OSError):
         if os.stat(path).st_size <= (offset := offsets.get(name, 0)):
@@ -28,7 +31,7 @@ def new_lines(path: str, offsets: dict[str, int]) -> Iterator[bytes]:
 
 
 def new_rows(path: str, offsets: dict[str, int], shape: type[Shape]) -> Iterator[Shape]:
-    """The new lines that have this shape."""
+    """Yield the new lines that decode as `shape`."""
     decoder = msgspec.json.Decoder(shape)
     for line in new_lines(path, offsets):
         with suppress(msgspec.DecodeError, RecursionError):
@@ -36,13 +39,13 @@ def new_rows(path: str, offsets: dict[str, int], shape: type[Shape]) -> Iterator
 
 
 def total_line(model: str, usage: Usage, *, partial: bool) -> bytes:
-    """The relay counts a total once, however often it comes."""
+    """Build a running total's line. The relay counts a total once, however often it is sent."""
     fields = msgspec.to_builtins(usage)
     return relay_line("usage_total", key=model, model=model, from_start=True, partial=partial, **fields)
 
 
 class Totals:
-    """A session's usage by model, summed from the start of its files. So a resume counts nothing twice."""
+    """A session's usage by model, summed from the start of its files, so a resume counts nothing twice."""
 
     def __init__(self, state: dict[str, Any]) -> None:
         self._totals: dict[str, dict[str, Any]] = state.setdefault("totals", {})

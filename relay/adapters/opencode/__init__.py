@@ -1,1 +1,1 @@
-"""OpenCode: a plugin that hands its events to a process of ours, and posts what that process says."""
+"""OpenCode: a plugin passes its events to a child process, and posts that process's replies."""

@@ -10,7 +10,7 @@ from relay.adapters.opencode.plugin import Hello, Line, Plugin
 from relay.adapters.opencode.run import Run, Session
 from relay.client.address import Address
 
-# Past these, the one that has been idle longest is let go. It comes back with its next prompt.
+# Past these limits, the longest-idle run or session is dropped. Its next prompt brings it back.
 RUNS_MAX = 32
 SESSIONS_MAX = 1000
 
@@ -25,7 +25,7 @@ class Bridge:
         self._hello: Hello
         # OpenCode's rules for each of its agents, such as `build`.
         self._rules: dict[str, list[Rule]] = {}
-        # Both have the one that was last heard of last.
+        # Both are in order of use, least recent first.
         self._sessions: dict[str, Session] = {}
         self._runs: dict[str, Run] = {}
         self._closing: set[asyncio.Task[None]] = set()
@@ -39,7 +39,7 @@ class Bridge:
                     log.warning("relay: OpenCode's %s has an unknown form: %s", line["type"], error)
                     self._release(line)
         finally:
-            # Those that are left were not ended: OpenCode was killed, and they will show as lost.
+            # Any runs still here did not end, because OpenCode was killed. They will show as lost.
             await asyncio.gather(*self._closing, *(run.close() for run in self._runs.values()))
 
     def _take(self, line: Line) -> None:
@@ -70,7 +70,8 @@ class Bridge:
         root = session
         while root.parent:
             root = self._session(root.parent)
-        # A session that is only being copied, as for a fork, replays its messages with their tokens.
+        # Only real work starts a run. A session that is being copied, as for a fork, replays old messages and
+        # tokens.
         at_work = line["type"] in (
             "chat.message",
             "tool.execute.before",

@@ -1,7 +1,7 @@
-"""Foresees from OpenCode's own rules whether it will ask about a call.
+"""Predicts from OpenCode's own rules whether it will ask about a call.
 
-`opencode run` rejects a request the moment it is made, so the relay must ask first. A wrong guess lets
-nothing through: a call that was missed is rejected, and OpenCode's deny rules hold for one that was allowed.
+`opencode run` rejects a request the moment it is made, so the relay must ask first. A wrong prediction is
+safe: OpenCode rejects a call that was missed, and its deny rules still apply to one that was allowed.
 """
 
 import os
@@ -23,7 +23,7 @@ _SUBJECTS = {
     "task": "subagent_type",
     "skill": "name",
 }
-# The commands whose arguments OpenCode takes for paths.
+# The commands whose arguments OpenCode treats as paths.
 _TAKE_PATHS = ("cd", "rm", "cp", "mv", "mkdir", "touch", "chmod", "chown", "cat")
 _PATCHED = re.compile(r"^\*\*\* (?:\w+ File|Move to): (.+)$", re.MULTILINE)
 
@@ -37,7 +37,7 @@ class Rule(Struct):
 def will_ask(
     rules: Sequence[Rule], tool: str, args: dict[str, Any], directory: str, worktree: str
 ) -> list[str]:
-    """The permissions that it will ask for. There are none if it will deny any."""
+    """Return the permissions that OpenCode will ask for, or none if it will deny any of them."""
     judged = [
         (name, _action(rules, name, subject)) for name, subject in _needs(tool, args, directory, worktree)
     ]
@@ -69,7 +69,7 @@ def _needs(tool: str, args: dict[str, Any], directory: str, worktree: str) -> It
 
 
 def _action(rules: Sequence[Rule], permission: str, subject: str) -> str:
-    """The last rule that matches counts."""
+    """Return the action of the last rule that matches, or "ask" if none does."""
     fitting = (
         rule
         for rule in reversed(rules)
@@ -79,5 +79,5 @@ def _action(rules: Sequence[Rule], permission: str, subject: str) -> str:
 
 
 def _fits(pattern: str, text: str) -> bool:
-    """`ls *` also stands for a bare `ls`."""
+    """Match a pattern as OpenCode does, where `ls *` also matches a bare `ls`."""
     return matching.fits([pattern, pattern.removesuffix(" *")], text)

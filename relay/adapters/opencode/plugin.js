@@ -13,14 +13,14 @@ const PASSED_ON =
   /^(session\.(created|updated|deleted|status|error)|message\.(part\.)?updated|(permission|question)\.(asked|replied|rejected))$/;
 
 export const Relay = async ({ client, directory, worktree }) => {
-  // `relay acp` reports this process already.
+  // `relay acp` already reports this process.
   if (process.env.RELAY_ACP) return {};
 
   const given = (...words) => isMainThread && process.argv.some((word) => words.includes(word));
   // `opencode run` answers each of its own requests at once: with a rejection, unless it is told to allow all.
   const unattended = given("run") && !given("-i", "--interactive");
   const rejects = unattended && !given("--auto", "--yolo", "--dangerously-skip-permissions");
-  // The calls that are under way, by session and id, and those that wait for the child's word, by number.
+  // The running calls, by session and id, and the calls that wait for the child's verdict, by number.
   const calls = new Map();
   const held = new Map();
   let child, ended, agents;
@@ -41,7 +41,7 @@ export const Relay = async ({ client, directory, worktree }) => {
   function start() {
     let complaint = "";
     startAt = Date.now() + RESTART_MS;
-    // Detached, so that it outlives a Ctrl-C and sends what is left. It ends when its input does.
+    // Detached, so that it survives Ctrl-C and sends what is left. It exits when its input closes.
     child = spawn(COMMAND[0], COMMAND.slice(1), { detached: true });
     child.on("error", (error) => (complaint = error.message));
     child.stdin.on("error", () => {});
@@ -68,7 +68,8 @@ export const Relay = async ({ client, directory, worktree }) => {
     const { id, sessionID, permission, tool } = event.properties;
     const call = calls.get(`${sessionID} ${tool?.callID}`);
     if (!call || call.ambiguous) return send(event);
-    // Straight from here: a word with the child would come after the rejection. Another plugin may have changed the call.
+    // Reply from here: a round trip to the child would arrive after OpenCode's own rejection. The arguments are
+    // compared because another plugin may have changed the call since it was allowed.
     if (call.allowed?.includes(permission) && call.seen === JSON.stringify(call.args)) {
       post(`/permission/${id}/reply`, { reply: "once" });
       console.error(`The relay has allowed this ${permission} call, so OpenCode's "auto-rejecting" has no effect.`);
@@ -112,14 +113,14 @@ export const Relay = async ({ client, directory, worktree }) => {
     async "tool.execute.before"({ tool, sessionID, callID }, { args }) {
       const [key, number] = [`${sessionID} ${callID}`, ++count];
       const server = servers.find((name) => tool.startsWith(`${name}_`));
-      // A model chooses its calls' ids, and may give two the same.
+      // The model chooses its calls' ids, and may use one twice.
       const call = { tool, args, server, ambiguous: calls.has(key) };
       calls.set(key, call);
       const seen = JSON.stringify(args);
       if (!send({ type: "tool.execute.before", properties: { tool, sessionID, callID, args, server }, number })) return;
       const verdict = await new Promise((resolve) => {
         held.set(number, resolve);
-        // Where a person works, a child that hangs must not hold them up.
+        // In an interactive session, a child that hangs must not block the person.
         if (!rejects) setTimeout(resolve, ANSWER_MS_MAX, {}).unref();
       });
       held.delete(number);

@@ -1,4 +1,4 @@
-"""This side of the pipes to `plugin.js`: one JSON object to a line, each way."""
+"""The child process's end of the pipes to `plugin.js`: one JSON object per line, each way."""
 
 import asyncio
 import sys
@@ -18,7 +18,7 @@ Line = dict[str, Any]
 
 
 class Hello(Struct):
-    """The plugin's first line. `unattended` is `opencode run`, which `rejects` or allows every request."""
+    """The plugin's first line. `unattended` means `opencode run`, which `rejects` or allows every request."""
 
     directory: str
     worktree: str
@@ -38,13 +38,13 @@ class Plugin:
                 yield msgspec.json.decode(wire.as_stored(line.rstrip()))
 
     def post(self, url: str, body: object = None) -> None:
-        """To OpenCode's own server, after all that was posted before."""
+        """Have the plugin post to OpenCode's own server, after all earlier posts."""
         self._write({"url": url, "body": body or {}})
 
     def release(
         self, number: int, *, refusal: str = "", allowed: Sequence[str] = (), changes: Line | None = None
     ) -> None:
-        """Let a call go on, or fail it with `refusal`. `allowed` has the permissions to grant it."""
+        """Let a call go on, or fail it with `refusal`. `allowed` lists the permissions to grant it."""
         self._write({"release": number, "refusal": refusal, "allowed": allowed, "changes": changes or {}})
 
     def _write(self, line: Line) -> None:

@@ -13,9 +13,9 @@ from relay.client.publisher import AsyncPublisher
 from relay.client.requests import Answer
 from relay.dialects import opencode
 
-# How long a call of `opencode run` waits for a relay that has not yet got its request.
+# How long a call under `opencode run` waits for the relay to acknowledge its request.
 PATIENCE_SECONDS = 5.0
-# Never a path: leave to go outside the project was given for the one that the model named.
+# Paths are not editable: permission to leave the project was given for the path that the model named.
 _EDITABLE = ("command", "url", "query", "content", "newString", "prompt")
 _DENIES_ALL = "OpenCode takes a denial for all of this session's waiting calls, and then ends its turn."
 
@@ -24,10 +24,10 @@ _DENIES_ALL = "OpenCode takes a denial for all of this session's waiting calls, 
 class _Open:
     session: str
     call: str
-    # Its address in OpenCode's server.
+    # The request's URL on OpenCode's server.
     url: str
     answer: asyncio.Future[Answer]
-    # What the relay replied, as OpenCode reports a reply.
+    # The relay's reply, in the form in which OpenCode reports replies.
     replied: object = None
 
 
@@ -40,7 +40,7 @@ class Requests:
 
     def on_asked(self, line: Line) -> None:
         if self._hello.unattended:
-            # It is answered already, so no answer from the inbox could have an effect.
+            # `opencode run` has answered it already, so a decision could have no effect.
             return
         asked, kind = line["properties"], line["type"].partition(".")[0]
         if kind == "question":
@@ -62,7 +62,7 @@ class Requests:
             self._publisher.publish(line | {"by": "" if ours else "the terminal"})
 
     def withdraw(self, session: str | None = None, call: str | None = None) -> None:
-        """OpenCode sends no reply for the request of a call that it interrupts."""
+        """Withdraw the matching requests. OpenCode sends no reply for a call that it interrupts."""
         for id, request in list(self._open.items()):
             if session in (None, request.session) and call in (None, request.call):
                 del self._open[id]
@@ -104,7 +104,7 @@ class Requests:
                 self._publisher.settle(asked.id, False, by="the plugin")
 
     def _reply(self, request: _Open) -> None:
-        """Without a decision, the terminal's dialog stays. A cancel is the run's to carry out."""
+        """Post the decision. Without one, the terminal's dialog stays open. `Run` handles a cancel."""
         if request.answer.cancelled() or request.replied is not None:
             return
         if not (answer := request.answer.result()).decided:
@@ -120,7 +120,7 @@ class Requests:
             self._plugin.post(f"{request.url}/reply", {"reply": "once"})
 
     def _reject(self, request: _Open, words: str) -> None:
-        """With words the model reads them and goes on. Without, its turn ends."""
+        """Reject a request. Given `words`, the model reads them and goes on. Otherwise its turn ends."""
         request.replied = "reject"
         if request.url.startswith("/question"):
             self._plugin.post(f"{request.url}/reject")

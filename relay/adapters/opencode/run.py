@@ -1,4 +1,4 @@
-"""One session of OpenCode with its subagents, as one run: what is published, and what comes back."""
+"""One OpenCode session and its subagents, as one run: publishes events, and applies cancels and messages."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -18,9 +18,9 @@ from relay.client.publisher import AsyncPublisher
 from relay.client.sender import answer_to
 from relay.dialects import opencode
 
-# How long OpenCode gets to take one message before the next is posted.
+# How long OpenCode gets to accept one message before the next is posted.
 MESSAGE_SECONDS_MAX = 30.0
-# Marks the text of a message from the relay with its seq.
+# The metadata key that carries a relay message's seq, so that it is recognised when OpenCode reports it.
 MESSAGE_MARK = "relay_message"
 
 Shape = TypeVar("Shape")
@@ -63,7 +63,7 @@ class Run:
         self._rules = rules
         self._timeout = timeout
         self._working: set[Session] = set()
-        # The line that ends the turn, while it is held back or may be needed again.
+        # The line that ends the turn. It is held while subagents work, and may have to be sent again.
         self._idle: Line | None = None
         self._said_idle = False
         self._tasks: set[asyncio.Task[None]] = set()
@@ -110,7 +110,7 @@ class Run:
             case "permission.asked" | "question.asked":
                 self._requests.on_asked(line)
             case "permission.replied" | "question.replied" | "question.rejected":
-                # Nobody chose this, and the turn ends with its work undone.
+                # Under `opencode run`, a rejection is automatic, and ends the turn with its work undone.
                 session.failed |= self._hello.rejects and line["properties"].get("reply") == "reject"
                 self._requests.on_replied(line)
             case "session.error":
@@ -159,12 +159,12 @@ class Run:
         if cancel := self._publisher.cancelled:
             self._plugin.release(number, refusal=words_for(answer_to(cancel)))
             self._stop_if_cancelled()
-        elif asked := self._foresee(call, session):
+        elif asked := self._predict_permissions(call, session):
             self._start(self._requests.ask_first(call, asked, number, line.get("task", ""), self._timeout))
         else:
             self._plugin.release(number)
 
-    def _foresee(self, call: opencode.Call, session: Session) -> list[str]:
+    def _predict_permissions(self, call: opencode.Call, session: Session) -> list[str]:
         if (rules := self._rules.get(session.prompt.get("agent", ""))) is None:
             return []
         hello = self._hello
@@ -176,7 +176,7 @@ class Run:
             self._publish(line | {"model": session.model})
         elif part.state.status in ("completed", "error"):
             self._requests.withdraw(session.id, part.call)
-            # Both are large: a copy of the output, and any files that the call read.
+            # Drop two large fields: the files that the call read, and a second copy of its output.
             line["properties"]["part"]["state"].pop("attachments", None)
             line["properties"]["part"]["state"].get("metadata", {}).pop("output", None)
             self._publish(line)
@@ -196,14 +196,14 @@ class Run:
             self._idle = line
         elif was_busy:
             self._publish(line | {"failed": session.failed})
-        # After an error OpenCode says twice that it is idle, and its last words come in between.
+        # After an error OpenCode reports idle twice, with its last text in between.
         if self._idle and not self._working and not self._said_idle:
             self._publish(self._idle | {"failed": self._root.failed})
             self._said_idle = True
 
     def _stop_if_cancelled(self) -> None:
         if (cancel := self._publisher.cancelled) and self._working:
-            # First, or their dialogs would stay on the screen.
+            # Reject these first, or their dialogs would stay on the screen.
             self._requests.reject_all()
             self._plugin.post(f"/session/{self._root.id}/abort")
             self._plugin.post(
@@ -217,7 +217,8 @@ class Run:
                 return
             self._messages = {told.seq: told}
             self._message_taken.clear()
-            # Left out, these would be the defaults, and an agent that only plans would start to build.
+            # Repeat the agent and model, or OpenCode would use its defaults: a planning agent would start to
+            # build.
             model = self._root.prompt.get("model", {})
             same = {"agent": self._root.prompt.get("agent"), "model": model, "variant": model.get("variant")}
             part = {"type": "text", "text": told.text, "metadata": {MESSAGE_MARK: told.seq}}

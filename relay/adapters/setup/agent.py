@@ -1,4 +1,4 @@
-"""What connecting takes for any agent, and for one that has hooks in a JSON file."""
+"""The base classes for connecting an agent: any agent, and one with hooks in a JSON file."""
 
 import hashlib
 import os
@@ -22,7 +22,7 @@ from relay.client.files import config_directory
 from relay.text import one_line
 
 PROBE_SECONDS_MAX = 30
-# The hook's options that are a person's choice, and so outlast connecting again.
+# The hook options that a person chooses. Connecting again keeps them.
 CHOSEN_FLAGS = ("--headless", "--tools", "--timeout", "--patience")
 
 
@@ -35,12 +35,12 @@ class Finding:
 
 
 class Agent(ABC):
-    """The methods that change something return a sentence for each change."""
+    """One agent's setup. Methods that change something return a sentence for each change."""
 
     name: ClassVar[str]
     title: ClassVar[str]
     program: ClassVar[str]
-    # Where its settings are under HOME, unless the variable names another place.
+    # Its settings are in this directory under HOME, unless the variable names another place.
     usual_directory: ClassVar[str]
     variable: ClassVar[str]
     below_variable: ClassVar[str] = ""
@@ -48,17 +48,17 @@ class Agent(ABC):
     def __init__(self) -> None:
         usual, chosen = Path.home() / self.usual_directory, os.environ.get(self.variable)
         self.directory = Path(chosen, self.below_variable).expanduser().absolute() if chosen else usual
-        # Two sets of settings, as for two accounts, may each have a relay of their own.
+        # Each settings directory gets its own connection file, so two accounts can use different relays.
         apart = "" if self.directory == usual else f"-{hashlib.sha256(bytes(self.directory)).hexdigest()[:8]}"
         self.connection = config_directory() / "connections" / f"{self.name}{apart}.json"
 
     @abstractmethod
     def is_connected(self) -> bool:
-        """Whether anything of the relay's is in place. It does not raise for a file that is broken."""
+        """Whether anything that `connect` installs is in place. A broken file does not make this raise."""
 
     @abstractmethod
     def address(self) -> Address:
-        """The relay that it sends to."""
+        """Return the relay that the agent sends to."""
 
     @abstractmethod
     def connect(self, address: Address, flags: Mapping[str, str]) -> list[str]: ...
@@ -68,11 +68,11 @@ class Agent(ABC):
 
     @abstractmethod
     def check(self) -> Iterator[Finding]:
-        """Whether what `connect` installed is there, and runs."""
+        """Check that what `connect` installed is there, and runs."""
 
     @abstractmethod
     def check_settings(self) -> Iterator[Finding]:
-        """What in the agent's own settings keeps it from calling the relay, or from asking."""
+        """Find settings of the agent that keep it from calling the relay, or from asking."""
 
     def steps_left(self) -> list[str]:
         return [f"Restart any {self.title} that is running."]
@@ -131,7 +131,7 @@ class HookedAgent(Agent):
         before = hooks_in(file)
         line, settings = self._wanted(_flags_of(before) | dict(flags), self.connection)
         self._merge(file, settings)
-        # In this order, so that no hook ever names a file that is not there.
+        # Save the connection first, so that no hook ever names a file that does not exist.
         changes = self._save_connection(address)
         if file.changed:
             file.save()
@@ -175,7 +175,7 @@ class HookedAgent(Agent):
         return SettingsFile(path or self.hooks_path, comments=self.allows_comments)
 
     def _wanted(self, flags: Mapping[str, str], connection: Path) -> tuple[str, dict[str, Any]]:
-        """The hooks' command line, and the settings that call it."""
+        """Return the hooks' command line, and the settings that call it."""
         chosen = {flag: flags[flag] for flag in CHOSEN_FLAGS if flag in flags}
         words = [word for flag, value in chosen.items() for word in (flag, value) if word]
         line = f"{command.hook_command(self.name, str(connection))} {shlex.join(words)}".rstrip()
@@ -189,7 +189,7 @@ class HookedAgent(Agent):
         set_hooks(file, settings["hooks"])
 
     def _is_bare(self, file: SettingsFile, needed: set[str]) -> bool:
-        """Whether nothing of a person's is left in it, not even a comment."""
+        """Whether the file holds nothing that a person added, not even a comment."""
         return file.get().keys() <= needed and "/" not in file.json.text and not file.path.is_symlink()
 
 

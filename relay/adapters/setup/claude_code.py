@@ -51,5 +51,5 @@ class ClaudeCode(HookedAgent):
 
 
 def _last(files: list[SettingsFile], *keys: str) -> tuple[Path, Any] | None:
-    """The value that counts, and the file that has it."""
+    """Return the last file that sets this key, which takes precedence, and its value."""
     return next(((file.path, file.get(*keys)) for file in files[::-1] if file.get(*keys) is not None), None)

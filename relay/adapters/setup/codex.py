@@ -63,7 +63,7 @@ class Codex(HookedAgent):
             yield Finding("ok", "Codex trusts its hooks")
 
     def _ask(self, requests: dict[str, object]) -> list[Any]:
-        """The results that `codex app-server` gives, in order."""
+        """Send requests to `codex app-server`, and return their results in order."""
         hello = {"initialize": {"clientInfo": {"name": "relay", "version": __version__}}}
         pipe, results = subprocess.PIPE, []
         with subprocess.Popen(
@@ -90,6 +90,6 @@ class Codex(HookedAgent):
 
 
 def _end_group(leader: int) -> None:
-    """npm's `codex` is a launcher, with the real program as its child."""
+    """Kill the whole process group, since npm's `codex` is a launcher with the real program as its child."""
     with suppress(OSError):
         os.killpg(leader, signal.SIGKILL)

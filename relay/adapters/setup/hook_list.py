@@ -1,6 +1,6 @@
-"""The relay's hooks among all those in an agent's settings.
+"""Finds and edits the relay's hooks among all the hooks in an agent's settings.
 
-Each event has a list. An entry of it is a handler, or a group that has its handlers under `hooks`.
+Each event has a list. An entry in it is a handler, or a group with its handlers under `hooks`.
 """
 
 import re
@@ -17,16 +17,16 @@ _CALLS_RELAY = re.compile(r"""(?:^|[\s/'"])relay['"]?\s+hook\s""")
 @dataclass(frozen=True)
 class Hook:
     event: str
-    # The index of its entry, and its own if that is a group.
+    # The index of its entry, and its index within that entry if the entry is a group.
     entry: int
     within: int | None
     command: str
-    # What follows `relay hook`. None where the command does more than that, and so is its author's to change.
+    # The arguments after `relay hook`. None if the command does more than that, and so must be left alone.
     arguments: list[str] | None
 
 
 def hooks_in(file: SettingsFile) -> list[Hook]:
-    """Those that call the relay, whether `relay connect` wrote them or a person pasted them."""
+    """List the hooks that call the relay, whether `relay connect` or a person wrote them."""
     events = file.get("hooks")
     if events is not None and not isinstance(events, dict):
         raise file.broken("its hooks are not an object")
@@ -40,7 +40,7 @@ def hooks_in(file: SettingsFile) -> list[Hook]:
 
 
 def set_hooks(file: SettingsFile, wanted: dict[str, list[Any]]) -> None:
-    """Leave exactly these hooks of the relay's, and everyone else's as they are."""
+    """Make the relay's hooks exactly `wanted`, and leave all other hooks as they are."""
     had = {hook.event for hook in hooks_in(file) if hook.arguments is not None}
     if wanted and file.get("hooks") is None:
         _put(file, [], "hooks", {})
@@ -63,7 +63,7 @@ def _set_event(file: SettingsFile, event: str, wanted: list[Any]) -> None:
             file.json.remove(["hooks", event, hook.entry, "hooks", hook.within or 0])
         elif hook.entry not in whole:
             whole.insert(0, hook.entry)
-    # An entry keeps its index, since Codex ties its trust in every hook to that.
+    # Replace entries in place, since Codex ties its trust in each hook to the hook's index.
     for index, entry in zip(whole, wanted, strict=False):
         if entries[index] != entry:
             file.json.replace(["hooks", event, index], entry)

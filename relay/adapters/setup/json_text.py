@@ -34,7 +34,7 @@ class JsonText:
         self._indent = indented[1] if indented else "  "
 
     def _read(self, text: str) -> None:
-        # Blanked and not cut out, so that an offset means the same in both texts.
+        # Comments are blanked and not removed, so that offsets are the same in both texts.
         bare = text
         for pattern in self._ignored:
             bare = pattern.sub(
@@ -44,7 +44,7 @@ class JsonText:
         self.text, self._bare = text, bare
 
     def add(self, place: Place, value: object, key: str | None = None) -> None:
-        """As the last element of the array at `place`, or under `key` as the last member of the object."""
+        """Append to the array at `place`, or with `key`, to the object there."""
         container = self._find(place)
         items, close = self._items(container), container.end - 1
         # After any comment that follows the last item, so that it stays with that item.
@@ -66,7 +66,7 @@ class JsonText:
         self._read(self.text[: item.value_start] + spelled + self.text[item.end :])
 
     def remove(self, place: Place) -> None:
-        """The reverse of `add`."""
+        """Remove the value at `place`, undoing exactly what `add` does."""
         container, item = self._find(place[:-1]), self._find(place)
         items, text = self._items(container), self.text
         start = len(text[: item.start].rstrip())
@@ -80,7 +80,7 @@ class JsonText:
             before, after = text[:start], text[item.end :]
             if start == container.value_start + 1 and not text[item.end : container.end - 1].strip():
                 after = text[container.end - 1 :]
-        # What follows must not become a part of a comment that ends its line.
+        # If a line comment comes just before, keep what follows off its line.
         if self._bare[start - 1] == " " and not after.startswith(("\r", "\n")):
             before += self._newline
         self._read(before + after)
@@ -89,7 +89,7 @@ class JsonText:
         start = len(self._bare) - len(self._bare.lstrip())
         item = _Item("", start, start, len(self._bare.rstrip()))
         for step in place:
-            # Of two members with one key the last counts, as it does for the agents.
+            # Of two members with the same key, the last counts, as it does for the agents.
             item = {inner.key: inner for inner in self._items(item)}[step]
         return item
 

@@ -91,7 +91,7 @@ class OpenCode(Agent):
         return settings_file.read(self.plugin).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
 
     def _command(self) -> list[str]:
-        """Empty unless the plugin is the relay's."""
+        """Return the command in the installed plugin, or [] if that file is not the relay's plugin."""
         try:
             return list(map(str, json.loads(found[1]))) if (found := _COMMAND.search(self._text())) else []
         except ValueError:

@@ -1,4 +1,4 @@
-"""Whether a relay takes an agent's events: its answer, the token and the clocks."""
+"""Checks that a relay accepts an agent's events: its answer, the token, the clocks and the spool."""
 
 import time
 from collections.abc import Iterator
@@ -20,8 +20,8 @@ _MAKE_ONE = "relay token create NAME --role publish makes one"
 
 
 def identify(address: Address) -> PublisherView:
-    """Raises `Refused` for any token but a publishing one."""
-    # Told by its text first: a relay that is away, or that runs with --no-auth, would not say.
+    """Ask the relay about the token. Raises `Refused` unless it is a publishing token."""
+    # Check the token's prefix first: a relay that is down, or runs with --no-auth, would not object.
     if address.token and not address.token.startswith("relay_publish_"):
         raise Refused(f"agents can read this token, so it must be a publishing one: {_MAKE_ONE}", 403)
     try:
@@ -47,7 +47,7 @@ def check_relay(address: Address, harness: str) -> Iterator[Finding]:
             yield Finding("ok", f"the relay at {node} answers, and takes events with {who}")
             yield from check_answer(view, harness, asked_at)
     for failure in failures:
-        # An agent goes on to the next node only from one that is away.
+        # An agent tries the next node only if this one is unreachable, so any refusal is fatal.
         fatal = len(failures) == len(address.nodes) or isinstance(failure, Refused)
         yield Finding("problem" if fatal else "note", explain(failure, harness))
     yield from check_privacy(address)
@@ -94,7 +94,7 @@ def check_spool() -> Iterator[Finding]:
 
 
 def explain(error: RelayError, harness: str) -> str:
-    """The usual remedies speak of RELAY_URL, which a connected agent does not read."""
+    """Reword an error's remedy, which would name RELAY_URL. A connected agent does not read that."""
     if isinstance(error, Refused) and error.code == 401:
         cause = str(error).partition(": an agent needs")[0]
         return (

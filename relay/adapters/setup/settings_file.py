@@ -1,4 +1,4 @@
-"""One of an agent's JSON files, read and written as its owner keeps it."""
+"""One of an agent's JSON files, edited without disturbing its layout."""
 
 import codecs
 import json
@@ -14,7 +14,7 @@ from relay.client.files import replace_file
 
 class SettingsFile:
     def __init__(self, path: Path, *, comments: bool = False, trailing_commas: bool = False) -> None:
-        """A file that is missing is empty. Raises `RelayError` for one that its agent could not read."""
+        """A missing file reads as empty. Raises `RelayError` for a file that the agent could not read."""
         self.path = path
         self._saved = data = read(path)
         self._mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
@@ -34,7 +34,7 @@ class SettingsFile:
         return RelayError(f"cannot use {self.path}: {cause}. It was left as it is: mend it, and try again")
 
     def get(self, *keys: str) -> Any:
-        """None unless every key is there."""
+        """Follow a path of keys, and return None if any is missing."""
         value = self.json.value
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
@@ -67,7 +67,7 @@ def write(path: Path, data: bytes) -> None:
 
 
 def remove(path: Path) -> bool:
-    """Returns whether it was there."""
+    """Remove a file, and return whether it existed."""
     try:
         os.unlink(path)
     except FileNotFoundError:

@@ -19,7 +19,7 @@ NOT_FOUND = 15
 NEEDS_HUMAN = 23
 COMMAND_SECONDS_MAX = 60
 REMEDY = "install speccoder, or pass --executable"
-# Every command must get these, or it would speak of another project or feature.
+# Options that every speccoder command must get, or it would act on another project or feature.
 _SHARED_OPTIONS = ("-C", "--feature")
 
 
@@ -35,7 +35,10 @@ class Presentation(Struct):
 
 
 class Parked(Struct):
-    """A call that waits. `call` is speccoder's own id, not the model's, and is empty for a parallel lane."""
+    """A call that waits.
+
+    `call` is speccoder's id for it, not the model's, and is empty in a parallel lane.
+    """
 
     tool: str
     task: str = ""
@@ -52,16 +55,16 @@ class Parked(Struct):
 
     @property
     def explanation(self) -> str:
-        """Why it waits, with all that speccoder's own prompt would say about the call."""
+        """Why the call waits, with everything that speccoder's own prompt would say about it."""
         shown = self.presentation or Presentation()
         about = {"risk": shown.risk, "sandbox": shown.sandbox, "the model's claim": shown.claim}
-        # One line each, so that the model's claim cannot pose as speccoder's own word.
+        # One line each, so that the model's claim cannot pose as speccoder's own text.
         lines = [f"{name}: {_spelled(value)}" for name, value in about.items() if value not in (None, "")]
         return "\n".join(filter(None, [self.reason, *lines]))
 
     @property
     def scopes(self) -> dict[str, str]:
-        """Those beyond `once` that speccoder offers. It does not check what it is given against them."""
+        """The scopes beyond `once` that speccoder offers. It would accept others too, without checking."""
         if not (self.call and (shown := self.presentation)):
             return {}
         if shown.options is None:
@@ -108,7 +111,7 @@ class Program:
         return children.start(command, REMEDY, stdin=subprocess.DEVNULL, process_group=0)
 
     def parked(self) -> list[Parked] | None:
-        """None if speccoder cannot say."""
+        """List the parked calls, or return None if speccoder cannot list them."""
         status, result = self._json("report", "--approvals")
         with suppress(msgspec.ValidationError):
             listing = msgspec.convert(result.data, _Listing)
@@ -117,8 +120,9 @@ class Program:
         return None
 
     def decide(self, call: Parked, answer: Answer) -> bool:
-        """Returns false if the call no longer waits."""
-        # Without an id the command decides whichever call the task waits on, so look once more.
+        """Deliver a decision. Return False if the call no longer waits."""
+        # Without an id, the command decides whichever call the task waits on. So check that it is still this
+        # one.
         if not call.call:
             if (listed := self.parked()) is None:
                 raise Undelivered("speccoder cannot list its calls, and this one has no id", NEEDS_HUMAN)
@@ -160,7 +164,7 @@ class Undelivered(RelayError):
 
 
 def parked_in(data: Any) -> list[Parked]:
-    """The calls that a run's result names: its own after `run --task`, or else its attempts'."""
+    """List the parked calls in a result: its own after `run --task`, or else those of its attempts."""
     attempts = data.get("attempts", [data]) if isinstance(data, dict) else []
     calls = {}
     for attempt in attempts if isinstance(attempts, list) else ():

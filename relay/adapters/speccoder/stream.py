@@ -1,7 +1,7 @@
-"""Publishes one process's `--events` stream, all but its requests.
+"""Publishes one process's `--events` stream, holding back its requests.
 
-A request shows 60 characters of its call. The whole is known only once the process has exited, and nobody
-should decide before, so each request is held until then.
+A request shows only 60 characters of its call. The whole call is known once the process has exited, and
+nobody should decide before that.
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Stream:
         # By task.
         self.held: dict[str, Held] = {}
         self._publisher = publisher
-        # What a process says between parking and exiting. It waits too, so that the order is kept.
+        # Lines written between parking and exiting. They are held too, to keep the order.
         self._trailing: list[bytes] = []
 
     def add(self, line: bytes, event: Event | None) -> None:
@@ -33,7 +33,7 @@ class Stream:
         if isinstance(event, speccoder.ApprovalRequested):
             self._release(event.task)
             self.held[event.task] = Held(event, line)
-        elif self.held and self._is_parting(event) and len(self._trailing) < TRAILING_LINES_MAX:
+        elif self.held and self._precedes_exit(event) and len(self._trailing) < TRAILING_LINES_MAX:
             self._trailing.append(line)
         else:
             if isinstance(event, speccoder.ApprovalDecided | speccoder.TaskFinished) and not event.rests():
@@ -46,16 +46,16 @@ class Stream:
             self._publisher.publish(line)
 
     def finish(self) -> None:
-        """Publish all that is still held. No request among it waits."""
+        """Publish everything that is still held, and withdraw the requests among it."""
         for task in list(self.held):
             self._release(task)
         self._publish_trailing()
 
-    def _is_parting(self, event: Event | None) -> bool:
+    def _precedes_exit(self, event: Event | None) -> bool:
         return event is not None and (event.rests() or isinstance(event, speccoder.Usage))
 
     def _release(self, task: str, withdraw: bool = True) -> None:
-        """The process went past this request, as when it repeats one that was decided."""
+        """Publish a held request that the process has moved past, as when it repeats a decided one."""
         if held := self.held.pop(task, None):
             self._publisher.publish(held.line)
             if withdraw:

@@ -1,4 +1,4 @@
-"""Stop, decide, restart: as many processes as it takes, published as one run."""
+"""Runs speccoder, and restarts it after each decision. All its processes are published as one run."""
 
 import signal
 import subprocess
@@ -22,7 +22,7 @@ from relay.dialects import Event
 from relay.dialects.decoding import decode_lines
 from relay.text import one_line
 
-# speccoder tells nobody when its own command decides a call, or when one expires.
+# How often to list the parked calls. speccoder does not report one that is decided locally, or expires.
 POLL_SECONDS = 3.0
 # Another speccoder may hold the project's journal for a moment.
 DELIVERY_PAUSES_SECONDS = (0.2, 1.0, 3.0)
@@ -63,7 +63,7 @@ class Supervisor:
         )
 
     def run(self) -> int:
-        """Returns the last process's exit status."""
+        """Supervise until the run ends, and return the last process's exit status."""
         children.on_stop_signal(self._interrupt)
         with self._publisher as publisher:
             try:
@@ -118,7 +118,7 @@ class Supervisor:
         tasks = {call.task for call in named} | stream.held.keys()
         calls = named if listed is None else [call for call in listed if call.task in tasks or not tasks]
         for call in calls:
-            # With a rule that answers, asking for a call that cannot be decided would go round for ever.
+            # Skip a call that could not be decided last time, or a rule that answers it would loop forever.
             if call.call and call.identity in [done.identity for done in self._not_found]:
                 continue
             held = stream.held.pop(call.task, None)
@@ -203,7 +203,7 @@ class Supervisor:
 
 
 def _show(line: bytes, summary: str | None) -> None:
-    """Words for a person, and the stream itself for a pipe. Like speccoder, it works on without a reader."""
+    """Print a summary to a terminal, or the raw line to a pipe. Like speccoder, ignore a closed output."""
     if sys.stdout.isatty():
         line = (summary or one_line(line.decode(errors="replace"))).encode()
     with suppress(OSError):
