@@ -70,7 +70,7 @@ if [ -z "$root" ]; then
     systemd-sysusers /etc/sysusers.d/relay.conf
     chgrp relay /etc/relay "$config"
     [ -e /var/lib/relay ] || install -d -m 700 -o relay -g relay /var/lib/relay
-    # As the service, which may be unable to read a key that root can.
+    # Check the settings as the service's user, who may be unable to read a key that root can.
     set -- runuser -u relay -- env XDG_STATE_HOME=/var/lib
 else
     set -- env RELAY_DATA_DIR="$root/var/lib/relay"

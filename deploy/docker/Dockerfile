@@ -16,7 +16,7 @@ ENV PATH=/opt/relay/bin:$PATH \
 USER 10001
 VOLUME /var/lib/relay
 EXPOSE 8765 9765
-# On the metrics address, which has no TLS whatever the main one has.
+# Uses the metrics address, which never has TLS.
 HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9765/readyz', timeout=5)"]
 ENTRYPOINT ["relay"]
 CMD ["serve"]

@@ -9,5 +9,5 @@ scrape_configs:
   # RelayDown looks for this job's name.
   - job_name: relay
     static_configs:
-      # With metrics_listen, that address. With TLS on the main one, add `scheme: https`.
+      # If metrics_listen is set, use that address. For a main address with TLS, add `scheme: https`.
       - targets: ["127.0.0.1:8765"]

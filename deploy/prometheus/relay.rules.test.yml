@@ -177,7 +177,7 @@ tests:
         values: 0.9x4 1x20
       - series: relay_quota_refusals_total{job="relay", instance="a", limit="connections"}
         values: 0x4 1+1x20
-      # A single refusal is no reason to call anybody.
+      # A single refusal must not fire the alert.
       - series: relay_quota_refusals_total{job="relay", instance="a", limit="runs"}
         values: 0x4 1x20
     alert_rule_test:

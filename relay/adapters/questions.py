@@ -15,7 +15,7 @@ class _Choice(Struct, rename="camel"):
     question: str
     options: list[_Option] = []
     multi_select: bool = False
-    # OpenCode's name for the same.
+    # OpenCode's name for `multi_select`.
     multiple: bool = False
     type: str = ""
 

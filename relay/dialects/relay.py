@@ -1,4 +1,4 @@
-"""The relay's own dialect: for harnesses with no events, and for adapters to say what theirs leave unsaid."""
+"""The relay's own dialect: for harnesses that have no events, and for what adapters add to a harness's."""
 
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from relay.text import has_mask
 GOOD_OUTCOMES = frozenset({"success", "ok", None})
 QUESTIONS_MAX = 100
 EDITABLE_MAX = 32
-# For names and remarks, which stay in memory.
+# The limit on names and remarks, which stay in memory.
 TEXT_CHARS_MAX = 300
 
 
@@ -48,7 +48,7 @@ class _Call(RelayEvent):
     class_: str = field(default="", name="class")
     cut: bool = False
     scopes: dict[str, str] = {}
-    # Version 0.1 took any value for these, so one of the wrong type is ignored.
+    # Version 0.1 accepted any value for these, so a value of the wrong type is ignored.
     kind: Any = None
     caveat: Any = None
     subagent: Any = None
@@ -60,7 +60,7 @@ class _Call(RelayEvent):
         call.kind, call.caveat, call.subagent = _text(self.kind), _text(self.caveat), _text(self.subagent)
         call.directory = facts.directory_of(self.directory)
         names = self.editable[:EDITABLE_MAX] if isinstance(self.editable, list) and not self.cut else []
-        # Nobody can edit what they cannot read: the mask would replace the real text.
+        # A field with a masked secret is not editable, since the edit would replace the secret with the mask.
         call.editable = [
             name
             for name in names
@@ -90,7 +90,7 @@ class ApprovalRequested(_Call, tag="relay.approval_requested"):
 
 
 class ApprovalDetails(_Call, tag="relay.approval_details"):
-    """Goes before a harness's own request with this `id` and `task`, and stands in for what that says."""
+    """The full content of a call. It replaces that of the next request with the same `id` and `task`."""
 
     quiet = True
 
@@ -108,7 +108,7 @@ class Question(Struct):
     text: str
     options: list[str] = []
     multiple: bool = False
-    # What each option means, in their order.
+    # A description for each option, in the same order.
     descriptions: list[str] | msgspec.UnsetType = msgspec.UNSET
 
 
@@ -174,7 +174,7 @@ class _Usage(RelayEvent):
 
 
 class Usage(_Usage, tag="relay.usage"):
-    """An increment."""
+    """Usage to add to the run's total."""
 
     def facts(self) -> tuple[Fact, ...]:
         return (facts.Spent(self._usage(), _text(self.model), self.partial is True),)
@@ -184,7 +184,7 @@ class Usage(_Usage, tag="relay.usage"):
 
 
 class UsageTotal(_Usage, tag="relay.usage_total"):
-    """All that `key` has used so far, for adapters that cannot know what they have reported before."""
+    """A running total for `key`, for adapters that cannot know what they have already reported."""
 
     key: str = ""
     from_start: bool = False
@@ -198,7 +198,7 @@ class UsageTotal(_Usage, tag="relay.usage_total"):
 
 
 class _Step(RelayEvent, kw_only=True):
-    """`task` names the subagent that takes it, and `parent` the call that started that subagent."""
+    """A step of the agent. `task` names a subagent that takes it, and `parent` the call that began that."""
 
     task: str = ""
     parent: str = ""
@@ -293,7 +293,7 @@ class Attached(RelayEvent, tag="relay.attached"):
 class MessageDelivered(RelayEvent, tag="relay.message_delivered"):
     quiet = True
     message: int
-    # The agent goes to work on it at once, even if its turn has just ended.
+    # The agent starts work on the message at once, even if its turn has just ended.
     resumes: bool = False
 
     def describe(self) -> str:

@@ -33,7 +33,7 @@ const VIEWS = new Map([
 ]);
 const NOWHERE = { View: () => html`<${Empty} icon="search" title="No such page"><p><a href="#/">Back to the inbox</a></p><//>` };
 const TABS = [["Inbox", "#/"], ["Fleet", "#/fleet"], ["History", "#/history"], ["Summary", "#/summary"], ["Rules", "#/rules"]];
-// A busy feed is drawn no oftener than this, except just after a click or a key.
+// The least time between redraws. Just after a click or a key, the page redraws at once instead.
 const REST_MS = 250;
 const ATTENTION_MS = 500;
 const BLOCKED =
@@ -114,12 +114,12 @@ function Tools({ onHelp }) {
   const [kind, words] = store.live ? ["running", "Live"] : store.heardAt === null ? ["ended", "Connecting"] : ["lost", "Stale"];
   const [phone, setPhone] = useState(false);
   const leave = () => {
-    // The next person at this browser must not find them.
+    // The next person at this browser must not find these drafts.
     allDrafts().forEach(([key]) => discard(key));
     signOut();
   };
   const tool = (icon, label, rest) => html`<button class="icon-button" title=${label} ...${rest}><${Icon} name=${icon} /><span>${label}</span></button>`;
-  // A narrow screen has room for one button, and there the rest is a menu.
+  // On a narrow screen, CSS collapses these tools into a menu behind one button.
   return html`<div class="tools">
     <span class="state connection ${kind}" title=${words}><i class="dot"></i><span>${words}</span></span>
     <${IconButton} icon="menu" label="Menu" id="menu-button" popovertarget="menu" />
@@ -142,7 +142,7 @@ function Trouble() {
   return html`<p class="toast trouble"><${Icon} name="warning" /><span>${cause}${age}</span></p>`;
 }
 
-/** Choosing what the system has anyway goes back to following the system. */
+/** Switches the theme. Switching to the system's own theme goes back to following the system. */
 function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const next = (recall("theme") ?? system) === "dark" ? "light" : "dark";
@@ -150,12 +150,12 @@ function switchTheme() {
   changed();
 }
 
-/** A sign-in link's token is kept, and taken out of the address bar and the browser's history. It leads back to `from`. */
+/** Stores a sign-in link's token and removes it from the URL and the history, then goes to `from` and connects. */
 async function enter(from = "") {
   if (location.hash.startsWith("#token=")) {
     const token = findToken(location.hash);
     history.replaceState(null, "", from.startsWith("#/") ? from : "#/");
-    // An old link must not cost a token that works: the browser may hold its only copy.
+    // Check the link first: an old one must not replace a working token, of which this may be the only copy.
     const error = token && recall("token") && (await get("v1/whoami", {}, token).then(() => null, (error) => error));
     if (error) toast(`that link was not used: ${error.message}`);
     else if (token) remember("token", token);
@@ -175,7 +175,7 @@ function draw() {
   const rest = performance.now() - actedAt < ATTENTION_MS ? 0 : drawnAt + REST_MS - performance.now();
   clearTimeout(pause);
   if (rest > 0) return void (pause = setTimeout(draw, rest));
-  // A hidden tab gets no frames, and so draws nothing.
+  // A hidden tab gets no animation frames, so it draws nothing.
   frame ??= requestAnimationFrame(() => {
     frame = null;
     drawnAt = performance.now();

@@ -5,14 +5,14 @@ import { draftOf } from "./drafts.js";
 import { keyOf } from "./store.js";
 import { requestTopic } from "./topics.js";
 
-// How long a closed card stays: one that was answered here, one that was not, and one whose answer came second.
+// How long a closed card stays: if it was answered here, if it closed otherwise, and if our answer came too late.
 const LINGER_MS = { own: 4000, other: 12_000, late: 60_000 };
 
 export const isPending = (item) => item.state === "pending";
 export const awaitsAnswer = (approval) => isPending(approval) && !isUnderWay(approval);
 
-/** The store has let go of it: a run is idle no more, or a request closed long ago, while the tab was hidden. */
-function letGo(copy, now) {
+/** Closes a card's copy of an item that left the store: a run that is no longer idle, or a request closed long ago. */
+function asClosed(copy, now) {
   return isPending(copy) || copy.state === "decided" ? { ...copy, state: "closed", changedAt: copy.idle ? now : -Infinity } : copy;
 }
 
@@ -23,13 +23,13 @@ function lingers(item, now) {
   return isPending(item) || now - item.changedAt < LINGER_MS[kind];
 }
 
-/** Cards with the same likeness may become one. A request with a draft of its own is answered by itself. */
+/** The key by which identical requests share a card. A request with its own draft has none, so it stays separate. */
 function likenessOf(members) {
   const [first] = members;
   return members.some(isPending) && first.likeness && !draftOf(requestTopic(first).key) ? first.likeness : null;
 }
 
-/** Whether a card is closed, or could join another. */
+/** Whether any card is closed, or could be merged with another. */
 export function isUntidy(cards) {
   const likenesses = cards.map(({ members }) => likenessOf(members)).filter(Boolean);
   return cards.some(({ members }) => !members.some(isPending)) || new Set(likenesses).size < likenesses.length;
@@ -55,7 +55,7 @@ export function arrange(cards, items, held, now) {
     }
   };
   cards.forEach((card, index) => {
-    const members = card.members.map((member) => items.get(keyOf(member)) ?? letGo(member, now));
+    const members = card.members.map((member) => items.get(keyOf(member)) ?? asClosed(member, now));
     members.forEach((member) => placed.add(keyOf(member)));
     if (index < held) fixed.push({ ...card, members });
     else place({ ...card, members: members.filter((member) => lingers(member, now)) });

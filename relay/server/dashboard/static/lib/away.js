@@ -4,14 +4,14 @@ import { recall, remember } from "./session.js";
 import { now } from "./store.js";
 
 const MINUTE_MS = 60_000;
-// A shorter pause is no absence.
+// A shorter pause does not count as having left.
 const AWAY_MS = 15 * MINUTE_MS;
 const NOTED_EVERY_MS = 10_000;
 
-/** When their last absence began, by this device's clock, or null if this browser has seen none. */
+/** When the person's last absence began, by this device's clock, or null if this browser has seen none. */
 export const leftAt = () => Number(recall("left")) || null;
 
-/** The whole minute that was so long ago by the daemon's clock, as an instant. */
+/** The instant `agoMs` before now by the daemon's clock, rounded down to a minute. */
 export const periodStart = (agoMs) => new Date(Math.floor((now() * 1000 - agoMs) / MINUTE_MS) * MINUTE_MS).toISOString();
 
 function notePresence() {

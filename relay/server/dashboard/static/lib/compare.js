@@ -1,6 +1,6 @@
-// The difference between two texts, while one of them is being typed. The daemon lays out all other diffs.
+// A line diff for a call that is being edited. The daemon makes all other diffs.
 
-// Matching takes quadratic time. A longer stretch shows as removed whole, then added whole.
+// Matching takes quadratic time, so a longer change shows as one removal and one addition.
 const MATCHED_LINES_MAX = 300;
 
 /** Hunks as relay/display/arguments.py makes them: `[sign, lines]`. */

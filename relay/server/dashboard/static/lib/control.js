@@ -1,4 +1,4 @@
-// The one path for everything that the page sends. While the page is stale nothing is sent, then or later.
+// Sends the page's requests to /v1/control. While the page is stale, a request fails at once and is never queued.
 
 import { spend } from "./drafts.js";
 import { connect, drop } from "./session.js";
@@ -6,7 +6,7 @@ import { changed, store, subscribe, toast } from "./store.js";
 import { requestTopic } from "./topics.js";
 
 const UNSURE_AFTER_MS = 2000;
-// A connection that is no longer used may still bring the replies that it owes.
+// How long a replaced connection stays open for its outstanding replies.
 const RETIRED_MS = 60_000;
 const SUBJECTS_MAX = 10_000;
 const STALE = { state: "failed", message: "nothing was sent: the relay is out of reach" };
@@ -33,8 +33,8 @@ export function forgetSent(subject) {
 }
 
 /**
- * Send one request of /v1/control. `subject` names what it is about, such as "stop RUN".
- * Resolves to what `sent` gives once no more will be heard. Nothing is sent again unasked.
+ * Sends one request to /v1/control. `subject` names what it is about, such as "stop RUN". Resolves to the request's
+ * final entry in `sent`. A request is never retried automatically.
  */
 export function send(subject, fields) {
   const entry = { fields, by: store.me?.name, epoch: store.epoch, state: "sending" };
@@ -55,13 +55,13 @@ export function send(subject, fields) {
 
 function outcomeOf({ op, seq, code, message }) {
   if (op === "ok") return { state: "done", seq };
-  // A cluster may yet commit what this node gave up on.
+  // In a cluster, a request that this node gave up on may still be committed.
   return { state: code === "unavailable" ? "unsure" : "failed", code, message };
 }
 
 const wellFormed = (_, value) => (typeof value === "string" ? value.toWellFormed() : value);
 
-/** It opens when it is first needed. */
+/** A socket to /v1/control, with its outstanding requests. The first request opens it. */
 class Connection {
   me = store.me;
   requests = new Map();
@@ -114,15 +114,15 @@ class Connection {
   }
 }
 
-// Each sign-in and each reconnection makes a new `me`.
+// Retire the connection when the feed is lost or `me` changes, which it does on each sign-in and reconnection.
 subscribe(() => current && (!store.live || current.me !== store.me) && current.retire());
 
 export const aboutApproval = ({ approval }) => `approval ${approval}`;
 
-/** Whether this page has sent an answer that has taken effect, or may. */
+/** Whether this page has sent an answer that has taken effect, or still may. */
 export const isUnderWay = (approval) => (sent(aboutApproval(approval))?.state ?? "failed") !== "failed";
 
-/** Decide, answer or edit. `at` tells the request from one that had its number before a restore. */
+/** Decides, answers or edits. `at` keeps the answer from reaching another request with this number after a restore. */
 export async function answer(approval, fields) {
   const outcome = await send(aboutApproval(approval), { ...fields, approval: approval.approval, at: approval.at });
   if (outcome.state === "done") spend(requestTopic(approval).key);

@@ -1,4 +1,4 @@
-// What a person has written and not sent. The browser stores it, so it outlives a card, a view and the tab.
+// Text that a person has written but not sent. It is kept in local storage, so it outlives its card and the tab.
 
 import { useReducer } from "../vendor/hooks.js";
 import { recall, remember } from "./session.js";
@@ -6,9 +6,9 @@ import { changed } from "./store.js";
 
 const DRAFTS_MAX = 200;
 
-/** By the key of a topic: `{about, link, texts, writtenAt}`, the latest last. `texts` has one for each field. */
+/** `{about, link, texts, writtenAt}` by topic key, newest last. `texts` has an entry for each field. */
 let drafts = load();
-// Those that were sent, which their cards go on showing.
+// Drafts that were sent, which their cards go on showing.
 const spent = new Map();
 
 function load() {
@@ -31,7 +31,7 @@ function save(key, draft) {
   changed();
 }
 
-// Another tab has written.
+// Another tab changed the drafts.
 addEventListener("storage", ({ key }) => key?.endsWith(":drafts") && (drafts = load()));
 
 export const allDrafts = () => [...drafts];
@@ -44,7 +44,7 @@ export function spend(key) {
   discard(key);
 }
 
-/** A topic is `{key, about, link}`. Gives its texts, and a function that changes some. Null removes a text. */
+/** Returns a topic's texts, and a function that changes some of them. Writing null removes a text. */
 export function useDraft({ key, about, link }) {
   const [, redraw] = useReducer((draws) => draws + 1, 0);
   const write = (changes) => {

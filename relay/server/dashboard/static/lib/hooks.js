@@ -13,7 +13,7 @@ export function useDocument(type, handler) {
   }, [type]);
 }
 
-/** One answer, fetched again after each reconnection and when `occasion` changes. A null path fetches nothing. */
+/** Fetches `path`, and again after each reconnection and when `occasion` changes. A null path fetches nothing. */
 export function useFetched(path, occasion) {
   const [state, setState] = useState({});
   useEffect(() => {

@@ -1,4 +1,4 @@
-// Templates. Every string that becomes text passes through `reveal`, so no view can forget to.
+// The template tag. It passes all text through `reveal`, so no view can forget to expose hidden characters.
 
 import htm from "../vendor/htm.js";
 import { h } from "../vendor/preact.js";
@@ -9,7 +9,7 @@ const SPELLED = /((?:<U\+[0-9A-F]{4,6}>){1,100})/;
 const PLAIN = /^[ -;=-~\n\t]*$/;
 const MARKS_MAX = 500;
 
-/** For where only a string will do, such as an attribute or a notification. */
+/** Spells out hidden characters, for places that take only a string, such as an attribute or a notification. */
 export function visible(text) {
   return text.replace(HIDDEN, (found) => `<U+${found.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}>`);
 }

@@ -1,4 +1,4 @@
-// What a key press means. A bare key moves or opens something. Only a chord, which no prose contains, answers.
+// What a key press means. A bare key only moves or opens something. Answering takes a chord, so typing cannot do it.
 
 const APPLE = /Mac|iPhone|iPad/.test(navigator.platform);
 
@@ -12,7 +12,7 @@ export function shortcut({ key, target, ctrlKey, metaKey, altKey }) {
   return ctrlKey || metaKey || altKey || isField(target) || target.closest("dialog") ? null : key;
 }
 
-/** `allow`, `send` or null. A key that is held down makes one chord. */
+/** The chord that an event is: `allow`, `send` or null. Repeats of a held key do not count. */
 export function chord({ key, ctrlKey, metaKey, shiftKey, altKey, repeat, isComposing }) {
   if (key !== "Enter" || !(ctrlKey || metaKey) || altKey || repeat || isComposing) return null;
   return shiftKey ? "allow" : "send";

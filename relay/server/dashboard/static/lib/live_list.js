@@ -1,4 +1,4 @@
-// Answers of the daemon that the page keeps up to date, and keeps for Back.
+// Responses from the daemon that the page keeps up to date, and caches for the Back button.
 
 import { useEffect, useRef } from "../vendor/hooks.js";
 import { get } from "./session.js";
@@ -8,28 +8,28 @@ import { visit } from "./visits.js";
 const KEPT_MAX = 24;
 const TYPING_MS = 150;
 const REST_MS = 1000;
-// A slow answer is asked for less often, so that an open page takes little of the daemon's time.
+// Wait this many times as long as a fetch took before the next, so that an open page puts little load on the daemon.
 const REST_PER_WAIT = 5;
 const REST_MS_MAX = 10_000;
 
 const kept = new Map();
 
 class LiveList {
-  /** The first page, whole. */
+  /** The whole response for the first page. */
   answer = null;
   rows = [];
   pages = 0;
   cursor = null;
   error = null;
   busy = false;
-  /** What the page knew when this was last asked for. */
+  /** The snapshot count and the occasion at the last fetch. */
   asOf = {};
 
   constructor(path, query, name, restUntil) {
     Object.assign(this, { path, query, name, restUntil });
   }
 
-  /** Ask anew for so many pages. */
+  /** Fetches the first `wanted` pages again. */
   refresh(asOf, wanted) {
     return this.#step(async () => {
       const pages = [await get(this.path, this.query)];
@@ -73,8 +73,8 @@ function listFor(path, query, name, restUntil) {
 }
 
 /**
- * An answer that is asked for again when `occasion` changes. `name` is the field that holds a list's rows.
- * One that `pauses` stays as it is while the reader has scrolled down it. A null path asks for nothing.
+ * Fetches `path`, and again when `occasion` changes. `name` is the field that holds a list's rows. With `pauses`, the
+ * list is not refreshed while the reader has scrolled down it. A null path fetches nothing.
  */
 export function useLive(path, query, { name, occasion, pauses = false }) {
   const shown = useRef(null);
@@ -89,7 +89,7 @@ export function useLive(path, query, { name, occasion, pauses = false }) {
     const timer = setTimeout(refresh, list.restUntil - performance.now());
     return () => clearTimeout(timer);
   });
-  // The rows of the filter before stay until the new ones are there, so that nothing flickers.
+  // Keep showing the previous filter's rows until the new ones arrive, so that nothing flickers.
   if (list.answer || list.error || path === null) shown.current = list;
   const { answer = null, rows = [] } = shown.current ?? {};
   const more = async () => {

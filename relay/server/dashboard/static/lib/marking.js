@@ -1,10 +1,10 @@
-// The mark, and the keys that act on it. A card, or a row of one, is marked for as long as it holds the focus.
+// Keyboard handling for cards. Keys act on the marked place: the card, or row of a card, that holds the focus.
 //
 // Markup says what the keys do:
 //   data-keys          a place that takes keys
 //   data-key="d"       the control that a bare key leads to
 //   data-chord="send"  a button that answers, with the chord that presses it (see views/answer_button.js)
-//   data-sends="deny"  fields, with the name of the button that sends them; elsewhere that is the one named allow
+//   data-sends="deny"  a group of fields, with the name of the button that sends them (by default, "allow")
 //   data-more          the button that lists more places
 
 import { CHORDS, chord, isField, shortcut } from "./keys.js";
@@ -13,7 +13,7 @@ import { toast } from "./store.js";
 
 const placeOf = (element) => element.closest("[data-keys], dialog");
 
-/** A place's own control, and not that of a row inside it. */
+/** Finds a place's own control, skipping those of rows inside it. */
 const controlOf = (place, selector) =>
   [...place.querySelectorAll(selector)].find((control) => placeOf(control) === place && !control.closest("[inert]"));
 
@@ -28,10 +28,10 @@ function neighbour(from, by) {
   return onward.find((place) => place.matches(".open"));
 }
 
-/** The next open place in a list, which is made longer if need be. */
+/** The next open place in a list. Presses "Show more" if there is none yet. */
 async function following(from) {
   const more = !neighbour(from, 1) && from.parentElement.parentElement.querySelector(":scope > [data-more]");
-  // Preact draws in a microtask, which is over once this has been awaited.
+  // Preact renders in a microtask, so the new places exist after this await.
   if (more) await more.click();
   return neighbour(from, 1);
 }
@@ -47,8 +47,8 @@ async function step(list, target, by) {
 let onRelease = null;
 
 /**
- * An answered place keeps the mark, since its controls are about to go. After a chord the mark moves on, but only
- * once Ctrl is up: an Enter that bounces then finds the card that it has already answered.
+ * Keeps the focus on an answered place, whose controls are about to disappear. After a chord the mark moves on, but
+ * only once Ctrl is released, so that a bouncing Enter key cannot answer the next card.
  */
 export async function answered(button, byChord) {
   const [place, card] = [placeOf(button), button.closest(".card")];
@@ -61,7 +61,7 @@ export async function answered(button, byChord) {
 function pressChord(kind, place, target) {
   const own = `[data-chord=${kind}]`;
   const sends = target.closest("[data-sends]")?.dataset.sends;
-  // Ctrl+Enter sends a denial's note, and a finger may still be on Shift.
+  // In a text box the person may mean Ctrl+Enter, which denies, while still holding Shift.
   if (kind === "allow" && target.matches("textarea")) return toast(`nothing was sent: press Escape before ${CHORDS.allow}`);
   const button = target.matches("[data-chord]") ? target : controlOf(place, `[name=${sends ?? "allow"}]`);
   if (!button?.matches(own)) return;
@@ -79,7 +79,7 @@ function pressKey(key, place, event) {
   else control.click();
 }
 
-/** A browser presses the focused button on Space or Enter, and prose has both. */
+/** Keeps Space and Enter from pressing a focused answer button, since they may be stray typing. */
 function keepFromButton(event) {
   const kind = event.target.dataset?.chord;
   if (!kind || ![" ", "Enter"].includes(event.key)) return;

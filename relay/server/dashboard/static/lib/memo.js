@@ -11,7 +11,7 @@ class Memo extends Component {
 }
 
 /**
- * Markup that is drawn again only when an input changes. Never keep markup in `useMemo`: it holds on to the whole
- * tree that it was first drawn in, and through the markup kept there, to every tree before.
+ * Markup that is rendered again only when an input changes. Use this and not `useMemo` for markup: a memoized node
+ * retains the tree that it was first drawn in, and through that every earlier tree.
  */
 export const memo = (draw, inputs) => h(Memo, { draw, inputs });

@@ -30,7 +30,7 @@ export function announce(place) {
   if (document.title !== title) document.title = title;
   if (!items.length) shown?.close();
   if (!store.live || performance.now() - announced.at < PAUSE_MS) return;
-  // What already waited when the page opened is no news.
+  // Do not notify of what already waited when the page opened.
   const fresh = announced.epoch === store.epoch ? items.filter((item) => !announced.keys.has(keyOf(item))) : [];
   announced = { ...announced, epoch: store.epoch, keys: new Set(items.map(keyOf)) };
   if (fresh.length && notifies() && !document.hasFocus()) show(fresh, items.length);
@@ -44,7 +44,7 @@ function show([first, ...others], total) {
   try {
     shown = new Notification(visible(title), { body: visible(body), tag: "relay", renotify: true });
   } catch {
-    // Phones allow these only to a service worker.
+    // Phones allow notifications only from a service worker.
     remember("notify", null);
     return toast("this browser cannot show the page's notifications: have the relay send them instead");
   }

@@ -1,10 +1,10 @@
-// How an approval came out. The words are the server's, but for what only this page knows: its own answers.
+// How an approval came out. The server supplies the words, and this adds whether the answer came from this page.
 
 import { aboutApproval, sent } from "./control.js";
 import { capital } from "./format.js";
 import { store } from "./store.js";
 
-/** `{verdict, tone, by}`: the decision made here, or else the harness's own. */
+/** `{verdict, tone, by}` for the relay's decision, or else for the harness's own. */
 export function decisionOf(approval) {
   const [{ verdict, decision }, own] = [approval, sent(aboutApproval(approval))];
   const source = own?.state === "done" && own.by === store.me?.name && decision ? "by you" : verdict.source;

@@ -21,7 +21,7 @@ function read(query, last, onLine) {
 
 /** Indented JSON of the records that these timeline items stand for. */
 export async function rawRecords(run, items) {
-  // Numbers keep their spelling where the browser can: a double would round a long id.
+  // Keep each number's original text where the browser supports that, since a double would round a long id.
   const exact = (_, value, read) => (typeof value === "number" && JSON.rawJSON ? JSON.rawJSON(read.source) : value);
   const texts = [];
   for (const { seq, last = seq } of items) {

@@ -15,11 +15,11 @@ export const runLink = (id, at) => link(`runs/${id}`, { at });
 export function currentRoute() {
   const [, path, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   const [view, subject = ""] = path.split("/");
-  // A run's id may hold a colon, the only one of its characters that a link might escape.
+  // Decode colons, the only character in a run's id that a link might escape.
   return { view: view || "inbox", subject: subject.replace(/%3A/gi, ":"), query: new URLSearchParams(query) };
 }
 
-/** Change the view's filters. Each change is a step for Back, and so is all that is typed into one search. */
+/** Changes the view's filters. Each change is one history entry, but all typing in one search shares an entry. */
 export function setQuery(values) {
   const { view, subject, query } = currentRoute();
   for (const [name, value] of Object.entries(values)) {

@@ -1,6 +1,6 @@
 // What a person can see of an element.
 
-/** The heights between which it would show: below the top bar, and inside each box that scrolls it. */
+/** The vertical range in which an element would be visible: below the top bar, and inside each box that scrolls it. */
 function windowOf(element) {
   let [top, bottom] = [document.querySelector(".bar").offsetHeight, innerHeight];
   for (let box = element.parentElement; box !== document.body; box = box.parentElement) {
@@ -21,7 +21,9 @@ export function fitsScreen(element) {
   return element.offsetHeight <= (view.bottom - view.top) * 0.9;
 }
 
-/** The whole of a card's call. Where the card is taller than the screen, the call's end and a good part before it. */
+/**
+ * Whether a card's whole call is visible. If the card is too tall for that, the call's last third of a screen will do.
+ */
 export function showsCall(card) {
   const [call, view] = [card.querySelector(".request").getBoundingClientRect(), windowOf(card)];
   const needed = fitsScreen(card) ? call.height : Math.min(call.height, (view.bottom - view.top) / 3);

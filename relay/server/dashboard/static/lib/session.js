@@ -2,7 +2,7 @@
 
 const TOKEN = /^[\w.~+-]+$/;
 
-/** Several relays may share an origin, each under its own path. */
+/** The storage key includes the path, since several relays may share an origin. */
 const stored = (name) => `relay:1:${location.pathname}:${name}`;
 // Where the browser forbids storage, settings last as long as the tab.
 const unstored = new Map();
@@ -47,7 +47,7 @@ function address(path, query) {
 }
 
 export async function get(path, query = {}, token = recall("token")) {
-  // Not `Authorization`, which a proxy with a login of its own needs for that.
+  // Not `Authorization`, which a proxy with its own login may need.
   const headers = token ? { "Relay-Token": token } : {};
   let response;
   try {
@@ -58,7 +58,7 @@ export async function get(path, query = {}, token = recall("token")) {
   if (response.ok) return response.json();
   const ours = response.headers.get("Content-Type")?.startsWith("text/plain");
   const said = ours ? (await response.text()).trim() : `the server answered ${response.status}`;
-  // The remedy for a refused token is worded for the command line.
+  // Drop the remedy for a refused token, which is meant for the command line.
   throw new Refused(response.status, said.replace(/: run `relay login.*/, ""));
 }
 
@@ -71,7 +71,7 @@ export function connect(path, query, onLine) {
   return socket;
 }
 
-/** Close a socket, and hear no more of it. */
+/** Closes a socket without calling its handlers. */
 export function drop(socket) {
   if (!socket) return;
   socket.onmessage = socket.onclose = null;

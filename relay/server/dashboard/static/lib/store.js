@@ -2,11 +2,11 @@
 
 import { connect, drop, get, recall, remember } from "./session.js";
 
-// The feed speaks every second, so a longer silence is a dead connection.
+// The feed sends something every second, so this much silence means a dead connection.
 const SILENCE_MS = 6000;
 const RETRY_MS = [250, 3000];
 const ENDED_RUNS_MAX = 200;
-// Long enough for a card to take note, which then keeps its own copy.
+// How long a closed approval stays in the store. That is enough for its card to make its own copy.
 const CLOSED_KEPT_MS = 5000;
 const LOOKUPS_MAX = 30;
 const TOAST_MS = 6000;
@@ -25,7 +25,7 @@ export const store = {
   heardAt: null,
   /** Counts snapshots. What was fetched before the last one may be out of date. */
   snapshots: 0,
-  /** Counts journals. In another journal the same numbers mean other things. */
+  /** Increases when the journal is replaced, since the same numbers then mean other things. */
   epoch: 0,
   about: {},
   head: 0,
@@ -34,7 +34,7 @@ export const store = {
   runs: new Map(),
   approvals: new Map(),
   toast: null,
-  /** What the open view calls its subject, for the tab's title. */
+  /** The open view's name for its subject, for the tab's title. */
   subjectTitle: null,
 };
 
@@ -50,13 +50,16 @@ export const now = () => Date.now() / 1000 + clockOffset;
 export const mayDecide = () => store.me?.role === "decide";
 export const isOpen = (approval) => approval.state === "pending" || approval.state === "decided";
 export const pending = () => [...store.approvals.values()].filter((approval) => approval.state === "pending");
-/** Runs whose turn has ended, in the shape of a request that waits. Each turn's end is another one. */
+/** Idle runs, shaped like pending requests. Each turn's end is a separate item. */
 export const idleRuns = () =>
   [...store.runs.values()].filter((run) => run.needs === "prompt").map((run) => ({ ...run, state: "pending", at: run.needs_since }));
 /** Everything that waits for a person. */
 export const waiting = () => [...pending(), ...idleRuns()];
 export const keyOf = (item) => item.approval ?? `${item.run} ${item.at}`;
-/** Changes whenever a list of runs may have. No record says that a run is lost, or that prices were reloaded. */
+/**
+ * Changes whenever a list of runs may have. Losing a run or reloading prices makes no record, so the head is not
+ * enough.
+ */
 export const runsOccasion = () => [store.head, [...store.runs.values()].filter((run) => run.state === "lost").length, Math.floor(now() / 60)].join();
 export const changed = () => listeners.forEach((listener) => listener());
 
@@ -75,14 +78,14 @@ export async function start() {
   drop(socket);
   socket = null;
   try {
-    // A refused WebSocket does not say why, and this does.
+    // Ask over HTTP first, since a refused WebSocket gives no reason.
     store.me = await get("v1/whoami");
   } catch (error) {
     if (error.status !== 401 && error.status !== 403) {
       store.blocked = false;
       return lose();
     }
-    // Another tab may have been the first to learn why.
+    // If another tab was refused first, it removed the token and stored the reason.
     return signOut(recall("token") || error.status === 403 ? error.message : (recall("signed-out") ?? ""));
   }
   drop(socket);
@@ -135,7 +138,7 @@ function receive(message) {
     store.live = false;
   } else {
     if (message.op === "snapshot") startOver(message);
-    // A large snapshot comes in pieces, and a change may overtake its row.
+    // A large snapshot comes in pieces, so skip a change whose row has not arrived yet.
     message.runs.filter((row) => row.whole || store.runs.has(row.run)).forEach(mergeRun);
     message.approvals.filter((row) => row.whole || store.approvals.has(row.approval)).forEach(mergeApproval);
     if (message.runs.some((row) => row.whole)) labelApprovals();
@@ -173,12 +176,12 @@ function mergeApproval(fields) {
   const known = store.approvals.get(fields.approval);
   const approval = { ...known, ...fields };
   if (approval.state !== known?.state) approval.changedAt = performance.now();
-  // New labels could wrap, and move the buttons below them.
+  // Keep the first labels: new ones could wrap, and move the buttons below them.
   approval.labels = known?.labels ?? store.runs.get(approval.run)?.labels ?? NO_LABELS;
   store.approvals.set(fields.approval, approval);
 }
 
-/** The feed sends labels once, with the run, which may come after its request. */
+/** Fills in the labels of requests that arrived before their run. The feed sends labels only with the run. */
 function labelApprovals() {
   for (const [number, approval] of store.approvals) {
     const labels = approval.labels === NO_LABELS && store.runs.get(approval.run)?.labels;
@@ -188,7 +191,7 @@ function labelApprovals() {
 
 function everySecond() {
   const moment = performance.now();
-  // A hidden tab may be woken only once a minute, with its messages still to come.
+  // A hidden tab's timers may fire only once a minute, ahead of its messages, so its silence proves nothing.
   if (socket && !document.hidden && moment - waitingSince > SILENCE_MS * (store.live ? 1 : 5)) lose();
   for (const [number, approval] of store.approvals) {
     if (!isOpen(approval) && moment - approval.changedAt > CLOSED_KEPT_MS) store.approvals.delete(number);

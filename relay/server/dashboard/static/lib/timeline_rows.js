@@ -42,7 +42,10 @@ class Subagents {
     if (delegates && ![...this.#parents.values()].includes(row)) this.#unclaimed.add(row);
   }
 
-  /** Where the harness does not say which call started a subagent, calls are taken to start theirs in order. */
+  /**
+   * The row of the call that started a subagent. If the harness does not say which, calls and subagents pair up in
+   * order.
+   */
   parentOf({ task, parent }) {
     if (task && !this.#parents.has(task)) {
       const open = [...this.#unclaimed].filter((row) => !["denied", "failed"].includes(row.items.at(-1).call.state));

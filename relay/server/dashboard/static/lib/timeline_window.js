@@ -1,10 +1,10 @@
-// The part of a run's timeline that the page holds. It slides, so that its size has a bound.
+// The part of a run's timeline that the page holds: a sliding window of bounded size.
 
 import { get } from "./session.js";
 
 export const ITEMS_MAX = 900;
 const JOINED_CHARS_MAX = 20_000;
-// Further behind than this, a reader who follows the run skips to its newest events.
+// A reader who follows the run and falls this many pages behind skips to its newest events.
 const PAGES_BEHIND_MAX = 3;
 
 export class TimelineWindow {
@@ -29,11 +29,11 @@ export class TimelineWindow {
   }
 
   newest() {
-    return this.#leap(() => this.#jump());
+    return this.#stepWhenFree(() => this.#jump());
   }
 
   around(seq) {
-    return this.#leap(async () => {
+    return this.#stepWhenFree(async () => {
       const before = await this.#fetch({ before: seq });
       const { items, reached, more } = await this.#fetch({ after: before.reached });
       Object.assign(this, { items: joinDeltas([...before.items, ...items]), reached, hasLater: more });
@@ -51,7 +51,7 @@ export class TimelineWindow {
     });
   }
 
-  /** Unless it may `slide`, a full window stays as it is: someone is reading it. */
+  /** Loads later items. Without `slide`, a full window is left as it is, because someone is reading it. */
   later({ slide, skip }) {
     return this.#step(async () => {
       if (!slide && this.items.length >= ITEMS_MAX) return void (this.hasLater = true);
@@ -78,8 +78,8 @@ export class TimelineWindow {
     return page;
   }
 
-  /** Unlike a step, which the next scroll would ask for again, it is never dropped. */
-  async #leap(work) {
+  /** Runs `work` after any load in progress. `#step` would drop it, which suits only loads that a scroll repeats. */
+  async #stepWhenFree(work) {
     while (this.busy) await this.busy;
     return this.#step(work);
   }

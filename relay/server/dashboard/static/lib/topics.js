@@ -1,10 +1,10 @@
-// What a draft can be about. A request's key has its time, since another journal gives its number to another call.
+// What a draft can be about. A request's key includes its time, since another journal may reuse its number.
 
 import { approvalLink, runLink } from "./route.js";
 
 export const requestTopic = ({ approval, at, summary }) => ({ key: `request ${approval} ${at}`, about: summary, link: approvalLink(approval) });
 
-/** All the identical requests on the card of this one. */
+/** The topic for a whole group of identical requests, keyed by one member. */
 export const groupTopic = (member) => ({ ...requestTopic(member), key: `group ${member.approval} ${member.at}` });
 
 export const messageTopic = ({ run }) => ({ key: `message ${run}`, about: `A message to ${run}`, link: runLink(run) });

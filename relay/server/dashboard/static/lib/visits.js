@@ -1,10 +1,10 @@
-// What the reader had before them at each step of the browser's history, so that Back and a reload return to it.
+// The view's state, such as its scroll position, for each history entry, so that Back and a reload restore it.
 
 import { useLayoutEffect, useRef } from "../vendor/hooks.js";
 
 const VISITS_MAX = 50;
 const STORED = `relay:1:${location.pathname}:visits`;
-// After this, a list that has not grown back to its old length is not going to.
+// How long to wait for a list to grow back to its old length before giving up on the scroll position.
 const RESTORING_MS = 10_000;
 
 const visits = new Map(stored());
@@ -19,7 +19,7 @@ function stored() {
   }
 }
 
-/** An object for the current step, in which views note plain values. */
+/** An object for the current history entry, in which views store plain values. */
 export function visit() {
   if (!history.state?.visit) history.replaceState({ ...history.state, visit: Math.random() }, "");
   const id = history.state.visit;
@@ -29,8 +29,8 @@ export function visit() {
 }
 
 /**
- * Scroll to where the reader was at this step. A new `place` begins at its top, and a new filter stays put.
- * Only a view whose rows are `fetched` is waited for: the inbox must not move once it is shown.
+ * Restores this history entry's scroll position. A new `place` begins at its top, and a new filter does not scroll.
+ * Only a view with `fetched` rows is waited for, since the inbox must not move once it is shown.
  */
 export function useKeptScroll(place, fetched) {
   const drawnPlace = useRef();

@@ -14,8 +14,8 @@ import { Choice, Icon } from "./widgets.js";
 export const DURATIONS = [["1h", "1 hour"], ["8h", "8 hours"], ["7d", "7 days"], ["", "No limit"]];
 
 /**
- * `{box, open, shape}` for a card. `allow` allows the card's calls, and resolves to whether that took effect.
- * The proposals are fetched once, so that they do not change while they are read.
+ * Returns `{box, open, shape}` for a card. `allow` allows the card's calls, and resolves to whether that worked. The
+ * proposals are fetched only once, so that they cannot change while being read.
  */
 export function useAlwaysAllow(members, { waits, obstacle, allow }) {
   const [approval, setApproval] = useState(null);
@@ -31,7 +31,7 @@ export function useAlwaysAllow(members, { waits, obstacle, allow }) {
     place.current.closest(".card").focus({ preventScroll: true });
     setApproval(null);
   };
-  // A group has no one run that "this run" could mean.
+  // A group spans runs, so it is not offered "this run".
   const reaches = proposed?.reaches.filter(({ name }) => name !== "run" || members.length === 1) ?? [];
   const retry = html`<button class="link" onClick=${() => setTries(tries + 1)}>Try again</button>`;
   const box =
@@ -53,7 +53,7 @@ function Chooser({ reaches, waits, obstacle, allow, verb }) {
   const [ticks, setTicks] = useState({});
   const [outcome, setOutcome] = useState(null);
   const reach = reaches.find(({ name }) => name === reachName) ?? reaches[0];
-  // The person must tick a rule themselves if there is a warning to read first.
+  // A proposal with a warning starts unticked.
   const isTicked = ({ risk, past }, index) => ticks[index] ?? !(risk || past.denied);
   const rules = reach.proposals.filter(isTicked).map(({ rule }) => rule);
   const press = async () => {

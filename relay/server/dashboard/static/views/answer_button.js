@@ -1,4 +1,4 @@
-// A button that answers for a person. It takes a click or its chord, and never Space or Enter: see lib/marking.js.
+// A button that sends an answer. It takes a click or its chord, and never Space or Enter: see lib/marking.js.
 
 import { maySend } from "../lib/control.js";
 import { html } from "../lib/html.js";

@@ -14,12 +14,12 @@ import { IdleCard } from "./idle_card.js";
 
 const CARDS_AT_A_TIME = 30;
 
-/** How many cards must stay as they are: all down to the last one that is in use, or open and on the screen. */
+/** Counts the cards that must not move: all down to the last one that has the focus, or is open and on the screen. */
 function countHeld(list, cards, items, now) {
   const inUse = (element, index) => {
     if (element.matches(".open:focus-within, :has(textarea:focus)")) return true;
     const { since, members } = cards[index];
-    // Identical requests that come together share a card, since nobody has read the first by then.
+    // A card that just appeared is not held, so identical requests that arrive together can still be grouped.
     const read = now - since >= SETTLING_MS && element.matches(".open") && isOnScreen(element);
     return read && members.some((member) => items.has(keyOf(member)));
   };
@@ -27,8 +27,8 @@ function countHeld(list, cards, items, now) {
 }
 
 /**
- * `idle` are runs, as the store's `idleRuns` gives them. `before` makes what precedes the cards, given a function
- * that tidies them or else null. `after` makes what follows, given all that is on them.
+ * `idle` are runs from the store's `idleRuns`. `before` renders what precedes the cards, given a function that tidies
+ * them, or null if they are tidy. `after` renders what follows, given all the items on the cards.
  */
 export function Board({ approvals, idle = [], before, after }) {
   const [list, cards, tidying] = [useRef(), useRef([]), useRef(false)];
@@ -39,7 +39,7 @@ export function Board({ approvals, idle = [], before, after }) {
   cards.current = arrange(tidying.current ? tidied(cards.current) : cards.current, items, held, now);
   tidying.current = false;
 
-  // Answered cards take none of the room that is meant for open ones, up to a point.
+  // Answered cards do not count against the limit, except that at most twice the limit is shown after the held cards.
   const closed = cards.current.filter((card) => !card.members.some(isPending)).length;
   const shown = cards.current.slice(0, Math.max(held, Math.min(held + 2 * limit, limit + closed)));
   const hidden = cards.current.slice(shown.length).flatMap((card) => card.members.filter(isPending));
@@ -50,7 +50,7 @@ export function Board({ approvals, idle = [], before, after }) {
   };
   useDocument("keydown", (event) => shortcut(event) === "c" && tidy());
 
-  // Were the page to get shorter while scrolled to its end, all of it would slide down.
+  // A minimum height. If the page got shorter while scrolled to its end, everything on it would slide down.
   const floor = held && scrollY ? `${innerHeight - list.current.getBoundingClientRect().top}px` : "";
   return html`${before?.(isUntidy(cards.current) ? tidy : null)}
     <div class="board" style=${{ minHeight: floor }}>

@@ -44,7 +44,7 @@ function useRequest(first) {
   return [kept.current, html`<p class="muted">${error ? [capital(error.message), ". ", retry] : "Loading the request…"}</p>`];
 }
 
-/** A note for a whole card stays with it while members come and go. */
+/** The topic for a card's note. An existing draft keeps its topic while members join and leave. */
 function noteTopic(members) {
   const written = members.map(groupTopic).find(({ key }) => draftOf(key));
   return written ?? (members.length > 1 ? groupTopic : requestTopic)(members[0]);
@@ -65,7 +65,7 @@ export function Card({ members }) {
   const covers = (request ?? first).scopes;
   const scopes = Object.keys(SCOPE_KEYS).filter((scope) => scope in covers && !first.redacted);
 
-  /** A member's own note takes the place of the card's. Resolves to whether every answer took effect. */
+  /** Answers all open members, each with its own note if it has one. Resolves to whether every answer took effect. */
   const reply = async (fields) => {
     const outcomes = open.map((member) => {
       const own = draftOf(requestTopic(member).key)?.texts.note;
@@ -82,7 +82,7 @@ export function Card({ members }) {
   const warnings = Object.keys(WARNINGS).filter((name) => first[name] || request?.[name]);
   // No rule allows a call that it cannot read in full.
   const mayBecomeRule = first.kind === "call" && !warnings.length;
-  // The words keep their width as members are answered, so that no button moves.
+  // The labels have no count, so that no button changes width as members are answered.
   const all = several ? " all" : "";
 
   const yes =
@@ -124,7 +124,7 @@ export function Card({ members }) {
   <//>`;
 }
 
-/** Why a person is asked. That changes with the rules and the budget, so the first words set its height for good. */
+/** Why a person is asked. The text can change with the rules and the budget, so the first text fixes its height. */
 function Why({ members }) {
   const fallback = members[0].kind === "call" ? "No rule has decided this call." : "";
   const reasons = members.filter(isPending).map(({ why }) => why || fallback);

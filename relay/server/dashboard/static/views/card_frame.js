@@ -1,4 +1,4 @@
-// What every card has: whose it is, and a line of buttons that gives way to the outcome.
+// What every card has: its run, and a row of buttons that the outcome replaces.
 
 import { html, visible } from "../lib/html.js";
 import { runLink } from "../lib/route.js";
@@ -6,11 +6,11 @@ import { mayDecide, store } from "../lib/store.js";
 import { useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
 import { Steady } from "./answer_button.js";
 
-// A click that began before a card appeared was not aimed at it.
+// How long a card must stand still before it takes a click, which may have been aimed at what was there before.
 export const SETTLING_MS = 500;
 const UUID = /^([0-9a-f]{4})[0-9a-f-]{26}([0-9a-f]{6})$/i;
 
-/** Whether the card has had this place and this `shape` for a moment. */
+/** Whether the card's position and `shape` have been unchanged for `SETTLING_MS`. */
 export function useSteady(card, shape) {
   const [steady, setSteady] = useState(false);
   const [timer, last] = [useRef(), useRef()];
@@ -41,11 +41,11 @@ export function CardFrame({ label, open, shape = "", actions, result, children }
   </article>`;
 }
 
-/** Both ends of a UUID, since those made in the same minute may begin alike. Any other id is never cut. */
+/** Shortens a UUID to both its ends, since UUIDs from the same minute may begin alike. Other ids are never cut. */
 export const shortId = (id) => id.replace(UUID, "$1…$2");
 export const nameOf = ({ run, labels }) => labels.project || shortId(run);
 
-/** The run's project and goal. The goal may come later, so it has one line. */
+/** The run's project and goal. The goal may arrive later, so it gets one line of fixed height. */
 export function Origin({ item, name = nameOf(item) }) {
   const goal = store.runs.get(item.run)?.goal ?? "";
   return html`<a class="run-link" href=${runLink(item.run)} title=${item.run} data-key="o">${name}</a><span class="aim" title=${visible(goal)}>${goal}</span>`;
@@ -53,13 +53,13 @@ export function Origin({ item, name = nameOf(item) }) {
 
 export const Fact = ({ name, value, kind = "" }) => value && html`<span class="label ${kind}"><i>${name}</i>${" "}${value}</span>`;
 
-/** Who within the run asks, and where. Some harnesses name a task after its subagent or its run, which says nothing new. */
+/** The subagent, task and directory of a request. A task that only repeats its subagent or run is left out. */
 export const Asker = ({ item: { run, task, subagent, directory }, kind }) =>
   html`<${Fact} name="subagent" value=${subagent} kind=${kind} />
     <${Fact} name="task" value=${task !== subagent && task !== run && task} />
     <${Fact} name="in" value=${directory} />`;
 
-/** The run's id and labels, less what the title has said. */
+/** The run's id and labels, except what the title already shows. */
 export function RunFacts({ item: { run, labels } }) {
   const others = Object.entries(labels).filter(([name]) => name !== "project");
   return [labels.project && ["run", shortId(run)], ...others].filter(Boolean).map(([name, value]) => html`<${Fact} name=${name} value=${value} />`);

@@ -8,7 +8,7 @@ const HOUR_MS = 3_600_000;
 const HOURS_MAX = 48;
 const BARS_MAX = 120;
 const TICKS_MAX = 5;
-// As many as there are colours. The last stands for all the smaller groups.
+// The number of colours. The last group stands for all the smaller ones.
 const GROUPS_MAX = 7;
 const hourName = new Intl.DateTimeFormat("en-US", { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 const dayName = new Intl.DateTimeFormat("en-US", { month: "short", day: "numeric" });
@@ -33,7 +33,7 @@ function barsOf(spent, from, to, amountOf, groupOf) {
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
-/** The least of 1, 2, 4, 6, 8 and 10 times a power of ten that is no less than this. */
+/** Rounds up to 1, 2, 4, 6 or 8 times a power of ten. */
 function roundUp(number) {
   const power = 10 ** Math.floor(Math.log10(number));
   return power * [1, 2, 4, 6, 8, 10, 20].find((step) => step * power >= number);

@@ -37,7 +37,7 @@ export function Fleet({ query }) {
   const list = useLive("v1/runs", { ...filter, ...STATES.get(state)[1], sort: SORTS[sort], totals: 1 }, { name: "runs", occasion, pauses: true });
   const counts = useLive("v1/dashboard/counts", filter, { occasion }).answer ?? {};
   const totals = list.answer?.totals;
-  // "Needs you" holds the runs that wait, so only a link asks for those alone.
+  // "Needs you" includes the waiting runs, so "Waiting" is offered only when a link selects it.
   const offered = [...STATES].filter(([name]) => name !== "waiting" || name === state);
   const heading = (name, words, order, kind = "") =>
     html`<div role="columnheader" class="${name} ${kind}" aria-sort=${sort === name ? "descending" : null}>
@@ -85,7 +85,7 @@ export function Fleet({ query }) {
     ${list.paused && html`<${Paused} />`}`;
 }
 
-/** It offers the labels of all runs. Those change seldom, and while there are few runs, with each new one. */
+/** Offers the labels of all runs. They are fetched again on a timer, and for each new run while there are few. */
 function LabelPicker({ runs }) {
   const occasion = `${Math.min(runs, 100)}/${Math.floor(now() / LABELS_KEPT_SECONDS)}`;
   const offered = useLive("v1/dashboard/labels", {}, { occasion }).answer ?? [];

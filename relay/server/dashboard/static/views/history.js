@@ -22,7 +22,7 @@ const RESULTS = { finished: ["", "Ran and finished"], failed: ["bad", "Ran and f
 
 export function History({ query }) {
   const [show, search, run, since] = ["show", "search", "run", "since"].map((name) => query.get(name) ?? "");
-  // A result comes with a record of its run, and changes no approval. Nor does the run's being lost.
+  // Also refresh when a running call's run changes: neither a result nor a lost run changes any approval.
   const awaited = useRef([]);
   const occasion = [store.approvalsSeq, ...awaited.current.flatMap((id) => [store.runs.get(id)?.seq, store.runs.get(id)?.state])].join();
   const list = useLive("v1/dashboard/history", { show, search: search.trim(), run, since }, { name: "approvals", occasion, pauses: true });
@@ -56,7 +56,7 @@ const mayYetEnd = ({ allow, result, run }) => allow !== false && (result ?? "run
 
 function Row({ approval }) {
   const [{ verdict, tone, by }, sequel] = [decisionOf(approval), sequelOf(approval)];
-  // Where the harness did not do as it was told, that matters more than how the call ended.
+  // If the harness went against the decision, show that and not how the call ended.
   const result = approval.settlement?.allowed === false && approval.decision ? "denied" : approval.result;
   const [thenTone, then] = (sequel.tone !== "bad" && RESULTS[result]) || [sequel.tone ?? "muted", sequel.text];
   const at = approval.decision?.at ?? approval.closed_at ?? approval.at;

@@ -12,7 +12,7 @@ import { Message, takesMessages, useMessage } from "./message.js";
 import { Sent } from "./sent.js";
 import { BudgetFlag, Icon, Since } from "./widgets.js";
 
-// As in relay/core/activity.py, which keeps no more.
+// The length at which relay/core/activity.py cuts a run's last words.
 const SAID_CHARS_MAX = 2000;
 
 function whatBecameOf(run) {
@@ -22,7 +22,7 @@ function whatBecameOf(run) {
 }
 
 export function IdleCard({ members: [item] }) {
-  // The card shows the run as it was when its turn ended, but for how its messages stand.
+  // The card shows the run as it was when its turn ended. Only the state of its messages is live.
   const asSeen = useRef(item).current;
   const run = store.runs.get(item.run) ?? item;
   const [closed, replySeq] = [useRef(false), useRef()];

@@ -77,7 +77,7 @@ function Unconfirmed({ onCards }) {
 export function OneApproval({ subject }) {
   const [live, last, place] = [store.approvals.get(Number(subject)), useRef(), useRef()];
   const number = /^\d{1,18}$/.test(subject) ? subject : 0;
-  // The store lets go of an approval once it has closed, and then the daemon is asked again.
+  // The store drops an approval after it closes, so fetch it again then.
   const { found, error } = useFetched(`v1/dashboard/approvals/${number}`, Boolean(live));
   last.current = live ?? (last.current?.closed_at ? last.current : found);
   const approval = last.current;

@@ -21,15 +21,15 @@ const STATES = {
 export const takesMessages = (run) => run.takes.includes("messages");
 
 /**
- * `{text, box, button, progress}`. `progress` is false unless a message is on its way to the relay, or failed to get
- * there. A box that is `closed` stays in place, and leaves the run's draft to another.
+ * Returns `{text, box, button, progress}`. `progress` is false unless a message is being sent, or failed. A `closed`
+ * box stays in place but empty, since the run's draft now belongs to another box.
  */
 export function useMessage(run, label, closed = false) {
   const topic = messageTopic(run);
   const [texts, write] = useDraft(topic);
   const message = (!closed && texts.message) || "";
   const tell = async () => {
-    // A draft that is sent again unchanged has the same key, and the relay passes it on once.
+    // Sending an unchanged draft again uses the same key, so the relay delivers it only once.
     const { writtenAt } = draftOf(topic.key);
     const { state } = await send(topic.key, { op: "tell", run: run.run, text: message.trim(), key: `page-${writtenAt}` });
     if (state === "done" && draftOf(topic.key)?.writtenAt === writtenAt) discard(topic.key);

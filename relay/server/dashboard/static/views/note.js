@@ -6,7 +6,7 @@ import { CHORDS } from "../lib/keys.js";
 import { useRef } from "../vendor/hooks.js";
 import { TextBox, useUnfolding } from "./text_box.js";
 
-/** `{text, box, open}`. `refusal` is the verb for what the box's chord does. `locked` holds once it has been sent. */
+/** Returns `{text, box, open}`. `refusal` is the verb for what the box's chord does. `locked` makes it read-only. */
 export function useNote(topic, { label, refusal, locked }) {
   const [{ note = "" }, write] = useDraft(topic);
   const [shown, asked, ask] = useUnfolding(note !== "");

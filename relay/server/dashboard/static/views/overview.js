@@ -46,7 +46,7 @@ export function Overview() {
   const byState = (state) => html`<a href="#/fleet?state=${state}">${count(sum[state])}</a>`;
   const square = (run) => html`<a key=${run.run} class=${stateOf(run)} data-run=${run.run} href=${runLink(run.run)} tabindex="-1"></a>`;
   const squares = memo(() => runs.slice(-SQUARES_MAX).map(square), [runs.map((run) => run.run + stateOf(run)).join()]);
-  // The squares are a picture. For keyboards and screen readers, the fleet's table has the same.
+  // The squares are only visual. The fleet's table gives the same to keyboards and screen readers.
   const describe = ({ target }) => {
     const run = store.runs.get(target.dataset.run);
     if (run) target.title = visible(`${runTitle(run)}\n${stateOf(run)}: ${run.doing}`);
@@ -75,7 +75,7 @@ export function Overview() {
   </aside>`;
 }
 
-/** The way to the summary, for a person who comes back to runs that have ended meanwhile. */
+/** A link to the summary, shown if runs ended while the person was away. */
 function WhileAway() {
   const left = leftAt();
   const since = useMemo(() => left && periodStart(Date.now() - left), [left]);

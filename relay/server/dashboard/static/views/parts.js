@@ -5,13 +5,13 @@ import { html } from "../lib/html.js";
 import { memo } from "../lib/memo.js";
 
 const HUNKS = { " ": ["div", "kept"], "-": ["del", "removed"], "+": ["ins", "added"], "@": ["div", "caption"] };
-// A longer text says how long it is, since blank lines could push its end out of sight.
+// A longer text shows its line count, since blank lines could push its end out of sight.
 const LINES_AT_A_GLANCE = 8;
 const HEADING = /^(#{1,6} .*)$/m;
 
 export const Parts = ({ parts }) => memo(() => html`<div class="parts">${parts.map(part)}</div>`, [parts]);
 
-/** A sentence of the relay's that names commands or paths between backticks. */
+/** Renders a sentence from the relay, highlighting the commands or paths between its backticks. */
 export const Naming = ({ text }) => text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? html`<span class="named">${piece}</span>` : piece));
 
 function part({ kind, name, text = "", hunks = [] }) {

@@ -1,4 +1,4 @@
-// Signs a phone in: the sign-in link as a QR code. The code is drawn here, so the token goes nowhere.
+// Signs a phone in with a QR code of the sign-in link. The code is drawn locally, so the token is sent nowhere.
 
 import { html } from "../lib/html.js";
 import { recall, remember } from "../lib/session.js";

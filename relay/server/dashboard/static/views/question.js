@@ -21,7 +21,7 @@ export function useQuestions(topic, questions, { open, locked, given }) {
       const chosen = options.filter((one) => (one === option ? on : multiple && picked.includes(one)));
       write({ [`picked ${n}`]: chosen.length ? chosen : null });
     };
-    // Where one answer is wanted, words take the place of the option.
+    // For a single-choice question, typed text replaces the picked option.
     const type = (words) => write({ [`answer ${n}`]: words || null, ...(!multiple && { [`picked ${n}`]: null }) });
     const choice = (option, index) =>
       html`<label class="option">

@@ -14,7 +14,7 @@ import { useSteady } from "./card_frame.js";
 import { Sent } from "./sent.js";
 import { Choice, Empty, Since } from "./widgets.js";
 
-// No record says that the settings file was reloaded, so the list is also fetched this often.
+// Reloading the settings file makes no record, so the list is also fetched this often.
 const REFRESH_SECONDS = 10;
 const TONES = { allow: "good", deny: "bad", ask: "warn" };
 
@@ -36,7 +36,7 @@ export function Rules() {
   </div>`;
 }
 
-/** A row whose button takes no click just after the row has moved. */
+/** A row whose button ignores clicks just after the row has moved. */
 function Row({ children }) {
   const row = useRef();
   return html`<li ref=${row} data-keys><${Steady.Provider} value=${useSteady(row, "")}>${children}<//></li>`;
@@ -80,7 +80,7 @@ function Rule({ rule }) {
   <//>`;
 }
 
-/** Finding them takes the relay a while, so they are fetched when the view opens and on request. */
+/** Suggestions are slow to compute, so they are fetched only when the view opens and on request. */
 function Suggestions({ mayAdd }) {
   const [looks, setLooks] = useState(0);
   return html`<section aria-labelledby="suggestions">

@@ -23,7 +23,7 @@ export function Run({ subject: id, query }) {
   const [, redraw] = useReducer((draws) => draws + 1, 0);
   const loaded = useMemo(() => new TimelineWindow(id, redraw), [id]);
   const [valid, live] = [RUN_ID.test(id), store.runs.get(id)];
-  // The feed has only what is live, and the timeline's copy is as old as its last page.
+  // Fetch a run that is not live: the feed lacks it, and the timeline's copy is only as new as its last page.
   const { found } = useFetched(valid && !live ? `v1/runs/${id}` : null);
   useEffect(() => {
     const place = openingPlace(query);
@@ -43,7 +43,7 @@ export function Run({ subject: id, query }) {
       <p>It may not have started yet, or be older than what the journal keeps. <a href="#/fleet">All runs</a></p>
     <//>`;
   }
-  // Each copy may be the stale one, so the one that has heard most counts.
+  // Either copy may be stale, so use the one with more events.
   const run = live ?? (found?.events >= loaded.run.events ? found : loaded.run);
   const name = runName(run);
   const own = new Map([...store.approvals].filter(([, approval]) => approval.run === id));
@@ -140,7 +140,7 @@ function Download({ run }) {
   return html`<button class="accent" disabled=${busy} onClick=${save}>Download JSONL</button>`;
 }
 
-/** A run that is lost hears no cancel, so it can be ended instead. */
+/** The Cancel button, and an End button for a disconnected run, which could not receive a cancel. */
 function Stop({ run }) {
   const [dialog, reason] = [useRef(), useRef()];
   const [op, setOp] = useState("cancel");

@@ -6,7 +6,7 @@ import { memo } from "../lib/memo.js";
 import { now, store } from "../lib/store.js";
 import { BudgetFlag, Labels, Needs, RunTitle, Since, State, otherLabels } from "./widgets.js";
 
-/** The feed has the newest word on a run that is live. A run that moved between two pages is shown once. */
+/** Renders runs, preferring the feed's newer copy of each. A run that appears on two pages is shown once. */
 export function RunRows({ runs, onLabel }) {
   const latest = new Map(runs.map((run) => [run.run, store.runs.get(run.run) ?? run]));
   return [...latest].map(([id, run]) => html`<${Row} key=${id} run=${run} onLabel=${onLabel} />`);
@@ -14,7 +14,7 @@ export function RunRows({ runs, onLabel }) {
 
 const Row = ({ run, onLabel }) => memo(() => cells(run, onLabel), [run, Math.floor(now())]);
 
-/** What the run is doing, or else how it came to rest. */
+/** What the run is doing, or else how its last turn or the run ended. */
 function latest({ state, idle, error, outcome, last_said, doing }) {
   if (state !== "ended" && !idle) return doing;
   if (error) return error;

@@ -1,4 +1,4 @@
-// Says how far something that the page sent has got.
+// Shows the status of a request that the page sent.
 
 import { sent } from "../lib/control.js";
 import { capital } from "../lib/format.js";

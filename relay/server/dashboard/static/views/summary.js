@@ -24,7 +24,7 @@ export function Summary({ query }) {
   const left = leftAt();
   const periods = left ? [["", "Since you left"], ...PERIODS] : PERIODS;
   const [period, words, days] = chosen(periods, query.get("period"));
-  // Fixed while the view is open, so that nothing drops out of it unread.
+  // Fixed while the view is open, so that no row drops out of the period before it is read.
   const since = useMemo(() => periodStart(days ? days * DAY_MS : Date.now() - left), [period, left]);
   const fleet = (state) => link("fleet", { state, since });
   return html`<div class="heading"><h1>${days ? `The last ${words}` : words}</h1><p>from ${moment(since).slice(0, -3)}</p></div>
@@ -52,7 +52,7 @@ function Section({ title, tally, href, more, error, children }) {
   </section>`;
 }
 
-/** Without words for `none`, it is left out while it is empty. */
+/** A section of runs. If there are none, it shows the text `none`, or without that is left out. */
 function Runs({ title, none, filter, href, more = "In the fleet" }) {
   const { answer, rows, error } = useLive("v1/runs", { sort: "last_at", ...filter, totals: 1, limit: ROWS }, { name: "runs", occasion: runsOccasion() });
   if (!rows.length && !none && !error) return null;
@@ -64,7 +64,7 @@ function Runs({ title, none, filter, href, more = "In the fleet" }) {
   <//>`;
 }
 
-/** Calls that waited for a person in vain. An agent then does without, so its run may well look finished. */
+/** Calls that nobody answered. The agent went on without them, so its run may look like a success. */
 function Unanswered({ since }) {
   const filter = { show: "unanswered", since };
   const { rows, more, error } = useLive("v1/dashboard/history", filter, { name: "approvals", occasion: store.approvalsSeq });
@@ -88,7 +88,7 @@ function Spending({ since, by, measure }) {
   const { answer, error } = useLive("v1/dashboard/spending", { since, by }, { occasion: store.head });
   const totals = useLive("v1/runs", { since, totals: 1, limit: 1 }, { occasion: store.head }).answer?.totals;
   const spent = (answer ?? []).map(([hour, group, tokens, usd]) => ({ hour, group, tokens, usd }));
-  // The runs' own totals include what they used before the period, so only their marks are taken.
+  // The runs' totals include usage from before the period, so take only their estimated and partial flags.
   const used = { ...(totals && figuresOf(totals)), input_tokens: 0, output_tokens: 0, usd: null };
   for (const { tokens, usd } of spent) {
     used.input_tokens += tokens;

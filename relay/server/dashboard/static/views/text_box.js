@@ -13,7 +13,7 @@ export function tooLong(text) {
   return excess > 0 ? `the text is ${plural(excess, "character")} too long` : null;
 }
 
-/** It grows with its text and never shrinks, so that what is below it stays in place. */
+/** A text area that grows with its text and never shrinks, so that what is below it stays in place. */
 export function TextBox({ label, value, onChange, problem = tooLong(value), hint, takesFocus, ...rest }) {
   const box = useRef();
   useLayoutEffect(() => {
@@ -27,7 +27,9 @@ export function TextBox({ label, value, onChange, problem = tooLong(value), hint
   </div>`;
 }
 
-/** A box that is shown once it is asked for or has a draft, and from then on. Gives `[shown, asked, ask]`. */
+/**
+ * State for a box that appears when asked for or when it has a draft, and then stays. Returns `[shown, asked, ask]`.
+ */
 export function useUnfolding(hasDraft) {
   const [asked, setAsked] = useState(false);
   const shown = useRef(false);

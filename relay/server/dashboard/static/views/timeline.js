@@ -16,7 +16,7 @@ import { Icon, Search } from "./widgets.js";
 const EDGE_PIXELS = 300;
 const END_PIXELS = 24;
 const RETRY_MS = 2000;
-// A row that a link leads to stands this far down, so that what led to it can be seen too.
+// A linked row is scrolled to this far below the top, so that the rows before it are visible too.
 const LINKED_PIXELS = 120;
 
 const belowView = (box) => box.scrollHeight - box.scrollTop - box.clientHeight;
@@ -35,7 +35,7 @@ export function openingPlace(query) {
 
 export function Timeline({ loaded, rows, run, query }) {
   const box = useRef();
-  // `goal` is the place that the view is on its way to, and `top` is where it was last seen.
+  // `goal` is the place still to be scrolled to, and `top` is the last known scroll position.
   const view = useRef({ visit: visit(), goal: openingPlace(query), top: 0, snapshots: store.snapshots, askedAt: 0 }).current;
   const [following, setFollowing] = useState(!view.goal);
   const [everything, setEverything] = useState(visit().everything ?? false);
@@ -48,7 +48,7 @@ export function Timeline({ loaded, rows, run, query }) {
   const inputs = [rows, everything, target, busy, waiting.map(({ approval }) => approval).join(), run.messages];
   const drawn = memo(() => {
     const shows = ({ key, items }) => everything || key === target || !items[0].entry.minor;
-    // A call that had no result before the latest prompt is not going to get one.
+    // A call with no result before the latest prompt will not get one, so it does not show as running.
     const prompted = rows.findLast(({ items: [{ entry, own }] }) => entry.role === "prompt" && !entry.task && !own);
     const context = { run, target, shows, busyAfter: busy ? (prompted?.key ?? 0) : Infinity };
     const shown = rows.filter(shows);
@@ -64,7 +64,7 @@ export function Timeline({ loaded, rows, run, query }) {
     box.current.scrollTop = top;
     view.top = box.current.scrollTop;
   };
-  // Several rows, since one may be merged into an earlier one that has just been loaded.
+  // Anchor on several rows, since one may be merged into an earlier row that has just been loaded.
   const anchors = useMemo(() => rowsInView(box.current), inputs);
   useLayoutEffect(() => {
     const [row, offset] = anchors.find(([row]) => row.isConnected) ?? [];
@@ -80,7 +80,7 @@ export function Timeline({ loaded, rows, run, query }) {
   };
   useLayoutEffect(() => {
     if (view.visit !== visit()) {
-      // Typing a search is a step in the browser's history too, and leaves the view where it is.
+      // Typing a search adds a history entry too, but must not move the view.
       if (history.state.typing && visit().place === undefined) visit().place = view.visit.place;
       else if (!(view.goal = openingPlace(query))) toNewest();
       view.visit = visit();
@@ -98,7 +98,7 @@ export function Timeline({ loaded, rows, run, query }) {
     const { scrollHeight, clientHeight, scrollTop } = box.current;
     if (loaded.busy || view.goal || !store.live || (loaded.error && performance.now() - view.askedAt < RETRY_MS)) return;
     const behind = (run.seq ?? 0) > loaded.reached || view.snapshots !== store.snapshots;
-    // Where even a full window does not fill the view, sliding it would never end.
+    // If even a full window does not fill the view, it must not slide, or it would load forever.
     const scrolls = scrollHeight > clientHeight + 2 * EDGE_PIXELS;
     view.askedAt = performance.now();
     if (loaded.hasLater ? scrolls && belowView(box.current) < EDGE_PIXELS : behind) {
@@ -110,7 +110,7 @@ export function Timeline({ loaded, rows, run, query }) {
   };
   useEffect(load);
 
-  // Only the reader's own scrolling starts or stops the following, and never the page's.
+  // Only the reader's own scrolling starts or stops following, and not scrolling by this code.
   const onScroll = () => {
     const { scrollTop } = box.current;
     if (scrollTop !== view.top && view.visit === visit()) {

@@ -36,10 +36,10 @@ export const IconButton = ({ icon, label, ...rest }) =>
 
 export const RunLink = ({ id }) => html`<a class="run-link" href=${runLink(id)} title=${id}>${id}</a>`;
 
-// A UUID and its like, which tell a person nothing.
+// Matches generated ids, such as UUIDs, which tell a person nothing.
 const GENERATED_ID = /[0-9a-f]{8}|[A-Za-z0-9]{20}/;
 
-/** What a person knows a run by: the id if someone chose it, or else its project. Its goal follows. */
+/** A run's name for people: its id if someone chose that, or else its project. */
 export function runName({ run, labels, goal }) {
   return GENERATED_ID.test(run) && (labels.project || goal) ? (labels.project ?? "") : run;
 }
@@ -54,7 +54,7 @@ export function RunTitle({ run }) {
   </span>`;
 }
 
-/** Without those that every adapter sets, which a row shows in its own way. */
+/** A run's labels, except the standard ones that a row shows elsewhere. */
 export function otherLabels(run) {
   const shown = ["harness", "host", "protocol", runName(run) === run.labels.project && "project"];
   return Object.fromEntries(Object.entries(run.labels).filter(([key]) => !shown.includes(key)));
