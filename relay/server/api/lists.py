@@ -13,11 +13,11 @@ from relay.core.listing import ApprovalQuery, RunKey, RunQuery, Sort
 from relay.search import terms_of
 from relay.server.api.request import Request
 from relay.server.net.request import Refusal, json_response
+from relay.server.state.needs import NEEDS
 from relay.views import ApprovalView, RunView
 
 PAGE_DEFAULT = 100
 PAGE_MAX = 1000
-NEEDS = ("any", "decision", "answer", "prompt")
 
 
 Handler = Callable[[Request], Awaitable[Response]]
@@ -50,7 +50,7 @@ def run_query(request: Request) -> RunQuery:
 
     return RunQuery(
         state=request.query.get("state"),
-        needs=request.choice("needs", NEEDS),
+        needs=request.choice("needs", ("any", *NEEDS)),
         labels=request.labels(),
         terms=terms_of(request.query.get("search", "")),
         failed=flag("failed"),

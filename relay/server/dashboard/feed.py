@@ -26,7 +26,7 @@ from relay.server.net.connection import Connection
 from relay.server.net.framing import text_frame
 from relay.server.state.hub import Committed, Hub, Unavailable
 from relay.server.state.queries import Queries
-from relay.server.state.store import DISK_ERRORS
+from relay.server.state.store import DISK_ERRORS, OWN_FAULT
 
 # Pauses between updates. Requests wait the shortest. Runs wait longer the more of them have changed.
 PAUSE_SECONDS_MIN = 0.05
@@ -173,7 +173,7 @@ class Feed:
                 expected = isinstance(error, (Unavailable, *DISK_ERRORS))
                 if not expected:
                     log.exception("the dashboard's feed failed")
-                self._start_over(str(error) if expected else "the relay met a fault of its own: see its log")
+                self._start_over(str(error) if expected else OWN_FAULT)
                 await asyncio.sleep(PAUSE_SECONDS_MAX)
             await asyncio.sleep(PAUSE_SECONDS_MIN)
 

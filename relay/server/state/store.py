@@ -25,6 +25,7 @@ from relay.server.settings import Settings
 from relay.server.state.threads import ThreadPool
 
 DISK_ERRORS = (OSError, sqlite3.Error)
+OWN_FAULT = "the relay met a fault of its own: see its log"
 
 Result = TypeVar("Result")
 # Separate threads, so that a slow replay or compression never delays a commit.
@@ -245,4 +246,4 @@ def describe_trouble(error: Exception) -> str:
         return f"cannot use the index: {error}"
     if isinstance(error, Reload):
         return str(error)
-    return "the relay met a fault of its own: see its log"
+    return OWN_FAULT
