@@ -76,7 +76,7 @@ export function Fleet({ query }) {
         ${heading("state", "State", "Those that need you first")}${heading("run", "Run", "Newest first")}
         <div role="columnheader" class="agent">Agent</div>
         ${heading("silent", "Last spoke", "Latest first", "number")}${heading("tokens", "Tokens", "Most first", "number")}
-        ${heading("cost", "Cost", "Dearest first", "number")}
+        ${heading("cost", "Cost", "Most expensive first", "number")}
       </div>
       <${RunRows} runs=${list.rows} onLabel=${pick} />
     </div>`}

@@ -94,7 +94,7 @@ function Spending({ since, by, measure }) {
     used.input_tokens += tokens;
     if (usd) used.usd += usd;
   }
-  return html`<${Section} title="What it cost" href=${link("fleet", { sort: "cost", since })} more="Dearest runs" error=${error}>
+  return html`<${Section} title="What it cost" href=${link("fleet", { sort: "cost", since })} more="Most expensive runs" error=${error}>
     <div class="panel spending">
       <dl class="stats">
         <${Stat} name="Cost" value=${cost(used)} />
