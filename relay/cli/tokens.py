@@ -63,10 +63,22 @@ def token() -> None:
     """Create, list, rotate and revoke tokens. The daemon may be running."""
 
 
-@token.command()
+class _TakingPatterns(click.Command):
+    """Reads `--runs-of a b` as `--runs-of a --runs-of b`, since a click option takes one value."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled, option = list[str](), ""
+        for word in args:
+            if word.startswith("-"):
+                option = word.partition("=")[0]
+            elif option == "--runs-of" and spelled[-1] != option:
+                spelled.append(option)
+            spelled.append(word)
+        return super().parse_args(ctx, spelled)
+
+
+@token.command(cls=_TakingPatterns)
 @click.argument("name")
-# A click option takes one value, so `b` in `--runs-of a b` arrives here.
-@click.argument("further", nargs=-1, metavar="")
 @click.option(
     "--role",
     type=click.Choice(["publish", "view", "decide"]),
@@ -81,18 +93,9 @@ def token() -> None:
     help="Limit it to the runs of the publish tokens so named. * stands for any text. Default: all runs.",
 )
 @_on_token_file
-def create(
-    file: TokenFile,
-    name: str,
-    further: tuple[str, ...],
-    role: Role,
-    expires: float | None,
-    runs_of: tuple[str, ...],
-) -> None:
+def create(file: TokenFile, name: str, role: Role, expires: float | None, runs_of: tuple[str, ...]) -> None:
     """Print a new token, which cannot be shown again. NAME goes into the journal with all that it does."""
-    if further and not runs_of:
-        raise click.UsageError("give one NAME")
-    patterns = [part.strip() for given in runs_of + further for part in given.split(",")]
+    patterns = [part.strip() for given in runs_of for part in given.split(",")]
     click.echo(file.create(name, role, expires, patterns or None))
     if patterns:
         terminal.status(f"{name} may {_right(role, patterns)}")

@@ -204,7 +204,7 @@ def test_the_commands_of_a_login_and_of_a_rotated_token_keep_the_limit(teams):
     made = token("create", "ada", "--role", "decide", "--runs-of", "ours-*", "web,db", "--runs-of", "ci")
     assert b"no publish token fits web" in made.stderr and b"fits ours" not in made.stderr
     secret = token("rotate", "ada", "--overlap", "0").stdout
-    assert re.search(rb"ada +decide +active .* never +ours-\* ci web db\n", token("list").stdout)
+    assert re.search(rb"ada +decide +active .* never +ours-\* web db ci\n", token("list").stdout)
     assert json.loads(token("list", "--json").stdout)[-1]["runs_of"] == ["ours-*", "ci", "web", "db"]
     login = relay("login", f"ws://127.0.0.1:{teams.port}", input=secret)
     assert b"for the runs of ours-* or ci or web or db only" in login.stdout
@@ -230,9 +230,20 @@ def test_the_commands_of_a_login_and_of_a_rotated_token_keep_the_limit(teams):
         (["--role", "view", "--runs-of", ""], "fits no token"),
         (["--role", "view", "--runs-of", "web-?"], "fits no token"),
         (["--role", "view", "--runs-of", "relay_publish_" + "a" * 48], "not the secret"),
-        (["--role", "view", "web"], "give one NAME"),
+        (["--role", "view", "web"], "unexpected extra argument"),
     ],
 )
 def test_a_limit_that_makes_no_sense_makes_no_token(tmp_path, arguments, cause):
     result = relay("token", "create", "ada", "--data-dir", tmp_path, *arguments)
     assert result.returncode and cause in result.stderr.decode() and not TokenFile(tmp_path).entries()
+
+
+def test_a_pattern_is_never_taken_for_the_tokens_name(tmp_path):
+    def create(words):
+        return relay("token", "create", "--data-dir", tmp_path, *words.split())
+
+    assert b"Missing argument 'NAME'" in create("--role view --runs-of db nightly ada").stderr
+    create("--runs-of db nightly --role view ada")
+    create("bo --runs-of=db web --role view --runs-of nightly")
+    made = {entry.name: entry.runs_of for entry in TokenFile(tmp_path).entries()}
+    assert made == {"ada": ("db", "nightly"), "bo": ("db", "web", "nightly")}
