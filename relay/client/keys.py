@@ -31,7 +31,7 @@ CLUES = (*FORMATS, *_AWS_NAMES, _PRIVATE, "eyJ")
 # The patterns are compiled on first use, since most hooks see no key.
 
 # A key begins a word, or follows an escape or a colour code that ends in a letter or a digit.
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\d\[]m))"
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})|(?<=%[0-9A-Fa-f]{2})|(?<=[\d\[]m))"
 _JWT_SIGNATURE = r"(?a)(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.([\w-]{32,})"
 _AWS_SECRET = rf"""(?:{"|".join(_AWS_NAMES)})[\\"' :=]{{1,12}}([A-Za-z0-9+/]{{40}})(?![A-Za-z0-9+/])"""
 # What may separate the lines of a key: line breaks, escaped or not, quotes, indents and line numbers.

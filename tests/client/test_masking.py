@@ -39,7 +39,9 @@ def cleaned(value):
 
 
 @pytest.mark.parametrize("key", KEYS)
-@pytest.mark.parametrize("around", ["{}", "K='{}';ls", "a\\n{}\\n", "?k%3D{}&b", "\x1b[32m{}\x1b[0m"])
+@pytest.mark.parametrize(
+    "around", ["{}", "K='{}';ls", "a\\n{}\\n", "?k%3D{}&b", "%3d{}", "k\\u003d{}", "\x1b[32m{}\x1b[0m"]
+)
 def test_a_key_is_masked_and_nothing_beside_it(key, around):
     assert cleaned({"text": around.format(key)}) == {"text": around.format(MASK)}
 
