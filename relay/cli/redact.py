@@ -21,20 +21,29 @@ from relay.text import visible
 LISTED_MAX = 20
 # White space and invisible characters, which copying from a page or joining files leaves around a text.
 _AROUND = re.compile(r"^[\s\ufeff\u200b]+|[\s\ufeff\u200b]+$")
+# A text as it stands in a settings file, with its name or its quotes.
+_NOT_ALONE = re.compile(r"""(export )?[A-Za-z_]\w*\s*(=|: )\s*[^=\s].*|(["'`]).*\3[,;]?""")
 
 
 @click.command()
+@click.argument("misplaced", nargs=-1, metavar="")
 @data_dir_option
 @click.option("--dry-run", is_flag=True, help="Only show what is found.")
 @click.option("--yes", is_flag=True, help="Do not ask, even on a terminal.")
 @click.option(
     "--by", metavar="NAME", help="Who erases, for relay verify to report. By default, your account."
 )
-def redact(data_dir: Path, dry_run: bool, yes: bool, by: str | None) -> None:
+def redact(misplaced: tuple[str, ...], data_dir: Path, dry_run: bool, yes: bool, by: str | None) -> None:
     """Erase texts from a data directory, whose daemon must be stopped.
 
     The texts come from standard input, one to a line. Each is replaced by [redacted], for good.
     """
+    if misplaced:
+        # Click's own error would print the secret.
+        raise click.UsageError(
+            "the texts come from standard input, and a file of them with < FILE. "
+            "If you typed a secret here, remove it from your shell's history too"
+        )
     require_journal(data_dir)
     with explained(data_dir), closing(_lock(data_dir)):
         secrets, by = _read_secrets(), (by or _account())[:128]
@@ -79,6 +88,12 @@ def _read_secrets() -> Secrets:
     for number, line_text in texts.items():
         if cause := why_not_secret(line_text):
             raise click.ClickException(f"line {number} {cause}: leave it out, or give more of the text")
+        if _NOT_ALONE.fullmatch(line_text):
+            click.echo(
+                f"warning: line {number} seems to have a name or quotes, and is found only with them: "
+                "give the secret alone",
+                err=True,
+            )
     first_numbers = {line_text: number for number, line_text in reversed(texts.items())}
     return Secrets({number: texts[number] for number in sorted(first_numbers.values())})
 
@@ -136,6 +151,8 @@ def _describe(found: Findings, secrets: Secrets) -> Iterator[str]:
         yield f"A text stays at seq {_listed(found.staying_records)}: in an id, a type or JSON's own syntax."
     for path in found.staying_files:
         yield f"A text stays in {path}, which is no part of the journal or the index."
+    if found.unsearched:
+        yield f"These are not the relay's, and were not searched: {_listed(found.unsearched)}."
 
 
 def _some(lines: list[str]) -> list[str]:

@@ -221,8 +221,20 @@ def test_it_says_where_a_text_stays(daemon):
     daemon.publisher().publish(ask(KEY))
     daemon.stop()
     (daemon.data_dir / "export.txt").write_text(KEY)
+    shutil.copytree(daemon.journal_dir, daemon.data_dir / "journal.bak")
+    (daemon.journal_dir / "lost+found").mkdir()
     said = redact(daemon)
     assert "A text stays at seq 2" in said and "A text stays in export.txt" in said
+    assert "were not searched: journal/lost+found, journal.bak." in said
+
+
+def test_a_text_with_its_name_or_quotes_or_as_an_argument_is_pointed_out(leaked):
+    texts = [f"export API_KEY={KEY}", f"password: {KEY}", f'"{KEY}",', KEY, f"{KEY}==", f"https://a:{KEY}@b"]
+    (leaked.journal_dir / "lost+found").mkdir()
+    result = relay("redact", "--data-dir", leaked.data_dir, input="\n".join(texts).encode())
+    assert result.returncode == 0 and re.findall(rb"warning: line (.)", result.stderr) == [b"1", b"2", b"3"]
+    typed = relay("redact", "--data-dir", leaked.data_dir, KEY)
+    assert typed.returncode == 2 and b"shell's history" in typed.stderr and KEY.encode() not in typed.stderr
 
 
 def test_it_refuses_a_running_daemon_a_damaged_journal_and_a_wrong_directory(leaked, tmp_path):

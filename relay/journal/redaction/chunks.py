@@ -16,7 +16,7 @@ SPELLED_CHARS_MAX = 6
 
 # The fields in which harnesses and models stream text.
 _CHUNK = re.compile(
-    r'"(delta|text|content|thinking|partial_json|arguments|output|chunk)"\s*:\s*("(?:[^"\\]++|\\.)++")'
+    r'"(delta|text|content|thinking|partial_json|arguments|output|chunk|data)"\s*:\s*("(?:[^"\\]++|\\.)++")'
 )
 
 # The parts of secrets in one event, by the offset of the string that holds them.

@@ -110,10 +110,12 @@ class Eraser:
 
     def _free_form(self, value: Any) -> Any:
         """Erase from free-form data, such as a call's input, to whose keys `NAMES` does not apply."""
+        # `map` takes one stack frame for each level, so the deepest event that the relay accepts fits.
         if isinstance(value, dict):
-            return keep_apart((self.text(name), self._free_form(item)) for name, item in value.items())
+            items = [*map(self._free_form, value.values())]
+            return keep_apart(zip(map(self.text, value), items, strict=True))
         if isinstance(value, list):
-            return [self._free_form(item) for item in value]
+            return [*map(self._free_form, value)]
         if type(value) in (int, float) and self.secrets.find(str(value)):
             return self.text(str(value))
         return self.text(value) if isinstance(value, str) else self.value(value, cut=False)

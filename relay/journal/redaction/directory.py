@@ -4,6 +4,7 @@ The journal's files are replaced together, so after a crash either all have chan
 its spare are deleted first, and the next start rebuilds them.
 """
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -52,6 +53,8 @@ class Findings(Struct):
     # Where a secret cannot be erased: in an id or a type, or in a file that is not the relay's.
     staying_records: list[int] = []
     staying_files: list[str] = []
+    # Folders, and files that cannot be read, which someone has put in the data directory.
+    unsearched: list[str] = []
 
 
 class Redactor:
@@ -155,11 +158,14 @@ class Redactor:
             else:
                 self._look_in_bytes(self._directory, "journal/", name, _is_leftover(name))
         for name in sorted(self._beside.names()):
-            if (self._beside.path / name).is_file():
+            if name != "journal":
                 self._look_in_bytes(self._beside, "", name, _is_index_file(name))
 
     def _look_in_bytes(self, directory: Directory, prefix: str, name: str, will_go: bool) -> None:
-        eraser = Eraser(self._secrets)
+        path, eraser = directory.path / name, Eraser(self._secrets)
+        if not will_go and not (path.is_file() and os.access(path, os.R_OK)):
+            self.findings.unsearched.append(prefix + name)
+            return
         for piece in _read(directory, name):
             if self._secrets.may_be_in(piece):
                 eraser.text(_as_text(piece))

@@ -15,6 +15,7 @@ from relay.core import commands
 from relay.core.entities import Entities, NoArchive
 from relay.core.machine import Machine
 from relay.core.model import Run
+from relay.dialects.facts import Asked
 from relay.journal.redaction.chunks import Chunks
 from relay.journal.redaction.content import Eraser
 from relay.journal.redaction.secrets import Secrets, why_not_secret
@@ -129,6 +130,23 @@ def test_a_secret_that_was_streamed_in_pieces_is_erased_from_each(size):
     records = journaled(*(one for piece in pieces for one in (piece, line(type="relay.usage"))))
     left = folded(erased(records, KEY)).runs["r1"].last_said
     assert left.replace("[redacted]", "") == "The key is , I think."
+
+
+def test_a_secret_in_the_streamed_output_of_a_terminal_is_erased():
+    def output(data):
+        update = {"sessionUpdate": "tool_call_update", "_meta": {"terminal_output_delta": {"data": data}}}
+        return line(jsonrpc="2.0", method="session/update", params={"sessionId": "s", "update": update})
+
+    records = erased(journaled(output(f"key: {KEY[:7]}"), output(KEY[7:])), KEY)
+    assert events(records) == [json.loads(output(data)) for data in ("key: [redacted]", "[redacted]")]
+
+
+@pytest.mark.parametrize(("start", "end"), [('{"a":', "}"), ("[", "]")])
+def test_the_deepest_input_that_a_relay_accepts_is_erased(start, end):
+    def call(text):
+        return Asked("a1", "shell", input={"a": json.loads(f'{start * 400}"{text}"{end * 400}')})
+
+    assert Eraser(Secrets({1: KEY})).value(call(KEY)).input == call("[redacted]").input
 
 
 def test_a_summary_that_ends_in_the_start_of_a_secret_loses_it():
