@@ -205,9 +205,9 @@ def test_the_commands_of_a_login_and_of_a_rotated_token_keep_the_limit(teams):
     assert b"no publish token fits web" in made.stderr and b"fits ours" not in made.stderr
     secret = token("rotate", "ada", "--overlap", "0").stdout
     assert re.search(rb"ada +decide +active .* never +ours-\* web db ci\n", token("list").stdout)
-    assert json.loads(token("list", "--json").stdout)[-1]["runs_of"] == ["ours-*", "ci", "web", "db"]
+    assert json.loads(token("list", "--json").stdout)[-1]["runs_of"] == ["ours-*", "web", "db", "ci"]
     login = relay("login", f"ws://127.0.0.1:{teams.port}", input=secret)
-    assert b"for the runs of ours-* or ci or web or db only" in login.stdout
+    assert b"for the runs of ours-* or web or db or ci only" in login.stdout
     for command in (
         ["runs"],
         ["approvals"],
