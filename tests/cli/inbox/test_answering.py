@@ -67,8 +67,9 @@ def test_an_edit_a_plan_a_question_and_idle_runs_wait_in_one_inbox(daemon, open_
     inbox.press(NO, "replied to idle: the agent has it", "All done.", "takes no messages")
     inbox.sees("Nothing waits", "dismissed deaf")
     assert daemon.runs(needs="any") == []
-    deaf.publish(line(type="relay.said", text="One more thing."), line(type="relay.turn_ended"))
-    inbox.sees("1 waiting", "One more thing.")
+    failure = line(type="relay.turn_ended", failed=True, error="out of credit")
+    deaf.publish(line(type="relay.said", text="One more thing."), failure)
+    inbox.sees("1 waiting", "One more thing.", "error: out of credit")
 
 
 def test_a_run_whose_reply_is_never_confirmed_comes_back(start_daemon, open_inbox):

@@ -132,6 +132,16 @@ def test_an_idle_run_shows_its_last_words_and_takes_a_reply_or_a_dismissal(daemo
     expect(messages.locator(".pill")).to_have_text(["not confirmed", "not confirmed", "arrived"])
 
 
+def test_an_idle_card_says_why_the_turn_failed_until_a_later_turn_ends_well(daemon, visit):
+    agent, error = daemon.publisher(), "<b>429</b>: out of credit"
+    agent.publish(*turn("Fix it", "Looking.")[:2], line(type="relay.turn_ended", failed=True, error=error))
+    page = visit(daemon)
+    expect(card(page, "Looking.")).to_contain_text(f"The turn failed: {error}")
+    agent.publish(*turn("Try again", "Fixed."))
+    expect(card(page, "Fixed.")).to_be_visible()
+    expect(card(page, "Fixed.")).not_to_contain_text("failed")
+
+
 def test_a_draft_outlives_a_merge_a_reload_and_being_beaten_and_is_never_cut(daemon, visit):
     first = agent_asking(daemon, "first")
     page = visit(daemon)
