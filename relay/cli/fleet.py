@@ -163,7 +163,7 @@ def approvals(
     type=click.Choice(["once", "task", "run"]),
     default="once",
     show_default=True,
-    help="Also allow such calls for the rest of the task or run, where the harness can.",
+    help="Also allow such calls for the rest of the task or run, where the request offers that.",
 )
 @click.option("--command", metavar="TEXT", help="Allow this command in place of the one that was asked for.")
 @click.option("--yes", is_flag=True, help="With --command: do not ask after showing the change.")
@@ -174,8 +174,11 @@ def approve(
 ) -> None:
     """Allow the call that approval NUMBER asks for."""
     if command is None:
+        offered = scope == "once" or scope in api.approval(address, number).scopes
         asyncio.run(api.decide(number, True, scope=scope, note=note, url=address))
         click.echo(f"allowed {number}")
+        if not offered:
+            terminal.status(f"warning: it does not offer the scope {scope}, so the agent may ask again")
     elif scope != "once":
         raise click.UsageError("an edited call is allowed once: leave out --scope")
     elif not command.strip():

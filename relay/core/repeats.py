@@ -1,4 +1,4 @@
-"""Scope `run` for a harness that has no scopes: the relay itself allows identical repeats of a call."""
+"""Scope `run` where the harness does not offer it: the relay itself allows identical repeats of a call."""
 
 import hashlib
 
@@ -19,12 +19,14 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 def fingerprint(call: Asked) -> str:
     """Return a hash of the call's tool and input, or "" if the relay never allows its repeats.
 
-    Calls whose input is missing, cut or masked can look alike and still differ. A harness that offers scopes
-    handles repeats itself.
+    Calls whose input is missing, cut or masked can look alike and still differ. A harness that offers the
+    scope `run` handles repeats itself.
     """
     if call.stored:
         return call.stored.fingerprint
-    if not call.input or call.cut or call.scopes or call.questions or call.category == PLAN or call.masked:
+    if call.questions or call.category == PLAN or "run" in call.scopes:
+        return ""
+    if not call.input or call.cut or call.masked:
         return ""
     return hashlib.sha256(_encode_sorted((call.tool, call.input))).hexdigest()[:32]
 

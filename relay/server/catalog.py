@@ -109,7 +109,7 @@ class Catalog:
             reason=call.reason,
             input=call.input,
             cut=call.cut,
-            scopes={"run": repeats.COVERS} if approval.fingerprint else call.scopes,
+            scopes=call.scopes | {"run": repeats.COVERS} if approval.fingerprint else call.scopes,
             labels=run.labels if run else {},
             connected=self._queries.is_connected(approval.run, approval.stream),
             deadline=self._policy.deadline(approval),
@@ -153,7 +153,7 @@ class Catalog:
                 view,
                 reason=call.reason,
                 input=call.input,
-                scopes=call.scopes or view.scopes,
+                scopes=call.scopes | view.scopes,
                 cut=call.cut,
                 questions=_questions(call),
             )

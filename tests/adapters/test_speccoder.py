@@ -57,8 +57,9 @@ def test_stop_decide_restart_is_one_run_that_shows_whole_calls(daemon, supervise
         "shop",
     )
     daemon.decide(first["approval"])
+    assert list(asked_for(daemon, "risky")["scopes"]) == ["task", "run"]
     for command in ("risky", "copied"):
-        daemon.decide(asked_for(daemon, command)["approval"], scope="run")
+        daemon.decide(asked_for(daemon, command)["approval"], scope="task")
     daemon.decide(asked_for(daemon, "rm -rf target")["approval"], allow=False, note="--all\0")
     assert process.wait(LONG) == 21
     calls = process.calls()

@@ -42,6 +42,30 @@ def test_identical_calls_of_one_run_are_allowed_once_each_until_it_ends(daemon, 
     assert states(daemon)["resumed"] == WAITS
 
 
+@pytest.mark.parametrize("command", ["make", "make " + "x" * 5000], ids=["small", "set aside"])
+def test_a_request_that_offers_only_its_task_can_be_allowed_for_the_run_too(daemon, command):
+    agent, own = daemon.publisher(), {"task": "the same command"}
+    agent.publish(*(ask(id, command, task=id, scopes=own) for id in ("T1", "T2", "T3")))
+    first, *_ = sorted(daemon.approvals(), key=lambda approval: approval["approval"])
+    assert first["scopes"] == own | {"run": repeats.COVERS}
+    daemon.decide(first["approval"], scope="task")
+    allow_for_the_run(daemon, "T2")
+    told = [agent.expect(op="decision") for _ in range(3)]
+    assert [(one["id"], one["scope"], one["how"]) for one in told] == [
+        ("T1", "task", "person"),
+        ("T2", "once", "person"),
+        ("T3", "once", "rule"),
+    ]
+
+
+def test_approve_says_when_its_scope_is_not_on_offer(daemon):
+    daemon.publisher().publish(ask("plain"), ask("masked", "curl -u [masked]"))
+    numbers = {approval["id"]: str(approval["approval"]) for approval in daemon.approvals()}
+    said = {id: daemon.cli("approve", number, "--scope", "run") for id, number in numbers.items()}
+    assert not said["plain"].stderr and b"does not offer the scope run" in said["masked"].stderr
+    assert states(daemon) == {"plain": ALLOWED, "masked": ALLOWED}
+
+
 def test_it_yields_to_deny_and_ask_rules_a_cancel_and_a_budget(start, config):
     daemon = start("[[budget]]\ntokens = 10")
     agents = {name: daemon.publisher(name) for name in ("deny", "ask", "cancel", "budget", "plain")}
@@ -79,12 +103,12 @@ def test_it_ends_with_the_token_that_gave_it(start_daemon):
         {"cut": True},
         {"input": {"command": "curl -u [masked]"}},
         {"input": {"command": "curl -u [masked]" + " " * 5000}},
-        {"scopes": {"task": "the same file"}},
+        {"scopes": {"run": "the same file"}},
         {"category": "plan"},
         {"questions": 1},
     ],
 )
-def test_calls_that_may_differ_unseen_and_those_with_scopes_of_their_own_are_not_kept(fields):
+def test_calls_that_may_differ_unseen_and_those_with_a_run_scope_of_their_own_are_not_kept(fields):
     call = Asked("a1", "shell", **{"input": {"command": "make"}} | fields)
     assert repeats.fingerprint(set_aside(call, 1)) == ""
 
