@@ -1,5 +1,6 @@
 """What every event offers: facts for the core, and words for people."""
 
+from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -103,7 +104,7 @@ def describe_call(tool: str, arguments: dict[str, Any]) -> str:
     match arguments:
         case {"plan": str(text)} | {"questions": [{"text": str(text)}, *_]}:
             return f"{tool}: {text}"
-        case {"prompt": str(text)} if arguments.keys() & {"subagent_type", "agent_type"}:
+        case {"prompt": str(text)} if arguments.keys() & {"subagent_type", "agent_type", "agent_name"}:
             return f"{tool}: {text}"
     return f"{tool}: {msgspec.json.encode(arguments).decode()}" if arguments else tool
 
@@ -113,6 +114,17 @@ def main_argument(arguments: dict[str, Any]) -> str | None:
         if isinstance(value := arguments.get(name), str):
             return value
     return None
+
+
+def describe_error(error: object) -> str:
+    """The message alone, where a harness passes on the JSON that a model's API answered with."""
+    if isinstance(error, str) and error.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            error = msgspec.json.decode(error)
+    match error:
+        case {"message": str(message)} | {"error": {"message": str(message)}}:
+            return describe_error(message)
+    return str(error)
 
 
 def describe_verdict(allowed: bool | None) -> str:

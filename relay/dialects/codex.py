@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from relay.dialects import facts, hook_events
-from relay.dialects.base import Entry
+from relay.dialects.base import Entry, describe_error
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact, Usage
 
@@ -93,7 +93,8 @@ class PostModelRequest(CodexEvent, tag="PostModelRequest"):
     def describe(self) -> str:
         if used := self.token_usage:
             return f"{used.input_tokens:,} tokens in, {used.output_tokens:,} out"
-        return f"the model's request {self.status or 'ended'}" + (f": {self.error}" if self.error else "")
+        cause = f": {describe_error(self.error)}" if self.error else ""
+        return f"the model's request {self.status or 'ended'}{cause}"
 
     def entry(self) -> Entry:
         failed = self.status == "failed"

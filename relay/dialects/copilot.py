@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import field
 
 from relay.dialects import facts, hook_events
-from relay.dialects.base import Entry
+from relay.dialects.base import Entry, describe_error
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
 
@@ -112,7 +112,7 @@ class ErrorOccurred(CopilotEvent, hook_events.Noting, tag="errorOccurred"):
 
     @property
     def words(self) -> str:
-        return f"error: {self.error.get('message') if isinstance(self.error, dict) else self.error}"
+        return f"error: {describe_error(self.error)}"
 
     def entry(self) -> Entry:
         return Entry("note", ok=False, task=self.subagent)

@@ -27,6 +27,7 @@ State = Literal["asked", "denied", "started", "finished", "failed"]
 Name = tuple[object, ...]
 
 _NEXT_CALL = ("next",)
+_ANY_SUBAGENT = None
 
 
 @dataclass
@@ -153,6 +154,7 @@ def step_of(record: wire.Record, event: Event | None = None) -> Step | None:
             step.restates, step.aliases = True, alike
         elif entry.role == "call":
             names += [*alike, _NEXT_CALL]
+            step.aliases = _names_by_arguments(_ANY_SUBAGENT, entry.arguments) if entry.task else []
         elif not names:
             names += alike
         return step
@@ -173,10 +175,13 @@ def _request(seq: int, asked: facts.Asked, task: str) -> Step:
         summary = " ".join(question["text"] for question in asked.input["questions"])
         return Step("request", [("id", asked.id)], aliases, one_line(summary), question=True)
     names = [("id", asked.id), *_names_by_arguments(task, asked.input)]
+    if not task:
+        # Not every harness says which subagent asks.
+        names += _names_by_arguments(_ANY_SUBAGENT, asked.input)
     return Step("request", names, aliases, one_line(describe_call(asked.tool, asked.input)), asked.input)
 
 
-def _names_by_arguments(task: str, arguments: dict[str, Any]) -> list[Name]:
+def _names_by_arguments(task: str | None, arguments: dict[str, Any]) -> list[Name]:
     """Name a call by all its arguments, and by the main one alone.
 
     The second name matches a request that omits some arguments or adds a reason.

@@ -54,6 +54,11 @@ def test_a_request_joins_the_call_of_its_own_subagent():
     assert [state for *_, state in calls_in(*steps, result("2"))] == ["asked", "finished"]
 
 
+def test_a_request_that_names_no_subagent_joins_the_call_of_one():
+    steps = call("1", "make", task="a"), ask("x", "make"), {"allow": True}, result("1")
+    assert calls_in(*steps) == [("shell: make", "allowed by oncall", "finished")]
+
+
 def test_an_edited_call_is_shown_as_it_ran():
     edit = {"kind": "edit", "allow": True, "input": {"command": "make staging"}}
     assert calls_in(ask("a", "make prod"), edit, call("1", "make staging"), result("1")) == [

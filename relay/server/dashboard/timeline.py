@@ -145,7 +145,7 @@ def _event_item(record: wire.EventRecord, event: Event) -> Item:
     item = Item(record.seq, record.at, record.type, event.summarize(), event.entry(), record.stream)
     if record.history:
         item.at = event.timestamp() or record.at
-    if event.quiet and item.entry.role == "note":
+    if event.quiet and item.entry.role == "note" and item.entry.ok is not False:
         item.entry.minor = True
     if isinstance(event, Other):
         item.summary = one_line(f"{item.summary}: {bytes(record.event)[:1000].decode(errors='ignore')}")

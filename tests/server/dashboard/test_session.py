@@ -96,7 +96,7 @@ def test_the_page_says_that_it_is_stale_and_carries_on_after_a_restart(daemon, v
     page, run_page = visit(daemon), visit(daemon, "#/runs/kept")
     button(page, "Note").click()
     page.get_by_label("Note for the agent").fill("typed before the crash")
-    expect(run_page.get_by_text("asks to run shell: make one")).to_be_visible()
+    expect(run_page.locator(".story")).to_have_text("Asked Waiting")
     daemon.kill()
     expect(page.get_by_role("alert")).to_contain_text("out of reach")
     expect(button(page, "Deny")).to_be_disabled()
@@ -107,7 +107,7 @@ def test_the_page_says_that_it_is_stale_and_carries_on_after_a_restart(daemon, v
     button(card(page, "make one"), "Deny").click()
     assert agent.expect(op="decision", allow=False)["note"] == "typed before the crash"
     expect(page.get_by_role("alert")).to_be_empty()
-    expect(run_page.get_by_role("listitem")).to_contain_text(["make one", "back again", "Denied by local"])
+    expect(run_page.get_by_role("listitem")).to_contain_text(["Denied by local", "back again"])
 
 
 def test_a_card_from_another_journal_is_replaced_though_its_number_is_the_same(daemon, visit):
@@ -152,7 +152,7 @@ def test_the_page_works_behind_a_proxy_under_a_prefix(daemon, visit, tmp_path):
         button(page, "Allow").click()
         agent.expect(op="decision", allow=True)
         page.get_by_role("link", name="r1").click()
-        expect(page.get_by_role("link", name="Allowed by local")).to_be_visible()
+        expect(page.locator(".story")).to_contain_text("Allowed by local")
 
 
 @needs("nginx")
@@ -244,6 +244,7 @@ def test_hostile_text_in_every_field_stays_visible_text_on_a_phone(daemon, visit
     page.on("dialog", lambda dialog: (alerts.append(dialog.message), dialog.dismiss()))
     alerts = []
     views = {"": "Inbox", "fleet": "Fleet", "history": "History", f"approvals/{decided}": "Approval"}
+    views |= {"summary": "The last 24 hours"}
     for place, heading in (views | {f"runs/{long_id}": long_id}).items():
         page.evaluate("place => location.hash = `#/${place}`", place)
         expect(page.get_by_role("heading", level=1)).to_contain_text(heading)

@@ -47,6 +47,14 @@ def test_a_call_is_one_row_that_tells_its_steps_in_order(daemon, visit):
     expect(rows(page, "make b")).to_contain_text(re.compile("Asked Denied by local.* Did not runnot today"))
     expect(rows(page, "call-")).to_have_count(0)
 
+    refusal = {"status": "failed", "error": json.dumps({"error": {"code": 429, "message": "Slow down."}})}
+    daemon.publisher("codex", dialect="codex").publish(
+        line(hook_event_name="PostModelRequest", session_id="s", **refusal), step("usage", usd=0.0029)
+    )
+    page.evaluate("location.hash = '#/runs/codex'")
+    expect(rows(page, "the model's request failed: Slow down.")).to_be_visible()
+    expect(page.locator(".stat").last).to_have_text("Cost$0.0029")
+
     daemon.publisher("avatar").publish(*sample("avatar/05-remember-grant-two-repl-goals.jsonl"))
     page.evaluate("location.hash = '#/runs/avatar'")
     expect(rows(page, "exit=1").first).to_have_class(re.compile("is-bad"))

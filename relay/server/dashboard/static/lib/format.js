@@ -18,7 +18,7 @@ export const seconds = (instant) => Date.parse(instant) / 1000;
 
 export function money(usd) {
   if (usd === null) return "–";
-  return usd > 0 && usd < 0.005 ? "<$0.01" : dollars.format(usd);
+  return usd > 0 && usd < 0.005 ? `$${Math.max(usd, 0.0001).toFixed(4)}` : dollars.format(usd);
 }
 
 /** `~` marks an estimate from prices, and `+` a lower bound. */

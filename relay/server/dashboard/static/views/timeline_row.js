@@ -11,6 +11,7 @@ import { Parts } from "./parts.js";
 import { Icon, IconButton } from "./widgets.js";
 
 const ICONS = { prompt: "person", said: "said", delta: "said", call: "tool", question: "ask", approval: "shield", verdict: "shield", task: "flag" };
+const CAUSE_CHARS_MAX = 200;
 const CALL_TONES = { failed: "bad", denied: "bad", asked: "warn" };
 const MESSAGE_STATES = { waiting: "not read yet", delivered: "the agent has it", unconfirmed: "never confirmed" };
 
@@ -82,6 +83,12 @@ function event(role, item, last, { message }) {
     ${!replaces && !summary.includes(flat) && html`<pre class="code output">${detail}</pre>`}`;
 }
 
+/** The last lines of an output, which mostly say why a call failed. */
+function endOf(output) {
+  const end = output.trim().split("\n").slice(-2).join("\n");
+  return end.length > CAUSE_CHARS_MAX ? `…${end.slice(-CAUSE_CHARS_MAX)}` : end;
+}
+
 function Call({ row, linked, busy, waits }) {
   const [opened, setOpened] = useState(false);
   const { call, request, decision, settlement, result } = row.steps;
@@ -112,7 +119,7 @@ function Call({ row, linked, busy, waits }) {
     ${story}
     ${decision?.entry.detail && html`<blockquote>${decision.entry.detail}</blockquote>`}
     ${answer && html`<p class="answer muted">${answer}</p>`}
-    ${!answer && !inside && state === "failed" && output && html`<p class="answer code cause">${output.trim().split("\n").at(-1).replace(/^(.{160}).+/su, "$1…")}</p>`}`;
+    ${!answer && !inside && state === "failed" && output && html`<p class="answer code cause">${endOf(output)}</p>`}`;
 }
 
 /** A request, its decision and its result, in the order in which they came. */
