@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from relay.core.listing import ApprovalQuery, Outcome
 from relay.core.model import Run
+from relay.dialects.facts import Asked
 from relay.display import outcomes
 from relay.search import fold, has_all, texts_in
 from relay.server.catalog import Catalog, Listed
@@ -47,23 +48,20 @@ class History:
 
     async def page(self, query: ApprovalQuery, before: int) -> Row:
         """Return one page of matching approvals, newest first."""
-        rows: list[Row] = []
+        found: list[tuple[Listed, Run | None]] = []
         terms = query.terms
         for _ in range(PAGES_MAX):
             listed, cursor = await self._closed(query, before)
             searched = await self.catalog.whole(listed) if terms else [view for view, _ in listed]
-            for (view, call), whole in zip(listed, searched, strict=True):
-                run = self.queries.run(view.run)
-                goal = one_line(run.goal) if run else ""
-                if not terms or has_all(terms, _searched_text(whole, goal)):
-                    result = await self.results.of(self.queries, view)
-                    if result == "running" and not (run and self._is_at_work(run)):
-                        result = None
-                    about = {"summary": cards.summary(view, call), "goal": goal, "result": result}
-                    rows.append(cards.status(view) | about)
-            if not cursor or len(rows) >= PAGE // 2:
+            for one, whole in zip(listed, searched, strict=True):
+                run = self.queries.run(whole.run)
+                if not terms or has_all(terms, _searched_text(whole, _goal(run))):
+                    found.append((one, run))
+            if not cursor or len(found) >= PAGE // 2:
                 break
             before = int(cursor)
+        results = await self.results.of(self.queries, [view for (view, _), _ in found])
+        rows = [self._row(view, call, run, results.get(view.approval)) for (view, call), run in found]
         return {"approvals": rows, "cursor": cursor}
 
     async def by_rule(self, since: str) -> Row:
@@ -79,8 +77,15 @@ class History:
         ]
         return {"rules": rules}
 
-    def _is_at_work(self, run: Run) -> bool:
-        return not run.idle_since and self.catalog.state_of(run) in ("running", "waiting")
+    def _row(self, view: ApprovalView, call: Asked, run: Run | None, result: str | None) -> Row:
+        at_work = run and not run.idle_since and self.catalog.state_of(run) in ("running", "waiting")
+        if result == "running" and not at_work:
+            result = None
+        return cards.status(view) | {
+            "summary": cards.summary(view, call),
+            "goal": _goal(run),
+            "result": result,
+        }
 
     async def _closed(self, query: ApprovalQuery, before: int) -> tuple[list[Listed], str | None]:
         _, listed, cursor = await self.catalog.list_approvals(query, before, PAGE)
@@ -88,6 +93,10 @@ class History:
         return [
             (v, call) for v, call in listed if v.state != "pending" and v.at >= since and wanted(v)
         ], cursor
+
+
+def _goal(run: Run | None) -> str:
+    return one_line(run.goal) if run else ""
 
 
 def _searched_text(view: ApprovalView, goal: str) -> str:

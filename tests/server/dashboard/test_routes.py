@@ -158,3 +158,25 @@ def test_a_search_and_the_rules_tally_reach_past_thousands_of_other_requests(sta
     for period, count in (({}, 2), ({"since": since}, 1)):
         tally = {"source": "by rule tests", "rule": "tests", "allow": True, "count": count}
         assert daemon.get("/v1/dashboard/by-rule", **period) == {"rules": [tally]}
+
+
+def test_each_row_of_the_history_gets_the_result_of_its_own_call_however_far_that_lies(daemon):
+    def begin(id):
+        call = line(type="relay.tool_call", id=id, tool="shell", input={"command": id})
+        return call, ask(id, id), settled(id=id)
+
+    def result(id, ok):
+        return line(type="relay.tool_result", id=id, ok=ok)
+
+    def notes(count):
+        return [line(type="relay.note", text="busy")] * count
+
+    def results():
+        return [row["result"] for row in daemon.get("/v1/dashboard/history")["approvals"]][::-1]
+
+    agent = daemon.publisher()
+    agent.publish(*begin("a"), result("a", True), *notes(100), *begin("forgotten"), *notes(2100))
+    agent.publish(*begin("b"), *begin("c"), result("c", True), *notes(100), *begin("d"), result("b", False))
+    assert results() == ["finished", None, "failed", "finished", "running"]
+    agent.publish(result("d", False))
+    assert results() == ["finished", None, "failed", "finished", "failed"]

@@ -211,7 +211,7 @@ def test_a_narrow_phone_has_the_name_and_targets_for_a_thumb(start_daemon, visit
 
 
 def test_hostile_text_in_every_field_stays_visible_text_on_a_phone(daemon, visit):
-    bad, long_id = HOSTILE, "W" * 128
+    bad, long_id = HOSTILE, ("W" * 15 + "_") * 8
     call = {
         "tool": bad,
         "reason": bad,
@@ -250,8 +250,8 @@ def test_hostile_text_in_every_field_stays_visible_text_on_a_phone(daemon, visit
         expect(page.get_by_role("heading", level=1)).to_contain_text(heading)
         expect(page.get_by_role("main")).to_contain_text("<img src=x onerror=alert(1)>")
         if place.startswith("runs"):
-            page.locator(".timeline summary").click()
-            button(page.locator("li.call"), "Raw JSON").click()
+            page.locator(".timeline summary").first.click()
+            button(page.locator("li.call").first, "Raw JSON").click()
             expect(page.locator(".raw")).to_contain_text("tool_end")
         expect(page.locator("mark").first).to_contain_text("<U+202E><U+200B><U+001B><U+0000><U+2028><U+00A0>")
         assert not set(HIDDEN) & set(page.locator("html").text_content())

@@ -48,7 +48,10 @@ export function useKeptScroll(place, fetched) {
 }
 
 history.scrollRestoration = "manual";
-addEventListener("scroll", () => performance.now() > restoringUntil && drawn === visit() && (drawn.scroll = scrollY));
+const notePosition = () => performance.now() > restoringUntil && drawn === visit() && (drawn.scroll = scrollY);
+addEventListener("scroll", notePosition);
+// A scroll is reported a frame late, by when a click may have left the view.
+addEventListener("click", notePosition, true);
 for (const type of ["wheel", "pointerdown", "keydown"]) addEventListener(type, () => (restoringUntil = 0), { passive: true });
 addEventListener("pagehide", () => {
   try {
