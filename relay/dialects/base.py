@@ -1,4 +1,4 @@
-"""What every event offers: facts for the core, and words for people."""
+"""The base class of events. Each gives facts to the core, and descriptions to people."""
 
 from contextlib import suppress
 from typing import Any, ClassVar, Literal
@@ -23,19 +23,19 @@ class Entry(Struct, omit_defaults=True):
     detail: str = ""
     key: str = ""
     ok: bool | None = None
-    # The task that this belongs to, where a run has several.
+    # The task that the event belongs to, in a run that has several.
     task: str = ""
     # A task or stage begins here.
     opens: bool = False
     # Bookkeeping, which a reader may skip.
     minor: bool = False
-    # A call's, which a reader may unfold.
+    # A call's arguments, which a reader may expand.
     arguments: dict[str, Any] = {}
-    # The `key` of the call that started `task`, where that is a subagent and the harness says.
+    # If `task` is a subagent: the `key` of the call that started it, where the harness gives that.
     parent: str = ""
     # This call starts a subagent.
     delegates: bool = False
-    # Its `key` is never used again, so a call that has it already is this one, stated more fully.
+    # The harness never reuses a `key`, so this entry updates any earlier call with the same key.
     restates: bool = False
 
 
@@ -43,9 +43,9 @@ class Event(Struct, kw_only=True, gc=False):
     """One decoded line."""
 
     dialect: ClassVar[str]
-    # Says nothing of what the run is doing now.
+    # A quiet event does not change what the run is shown to be doing.
     quiet: ClassVar[bool] = False
-    # A row of an agent's own log.
+    # Whether the event is a row of an agent's own log file.
     logged: ClassVar[bool] = False
 
     @property
@@ -67,15 +67,15 @@ class Event(Struct, kw_only=True, gc=False):
         return ()
 
     def facts_as_released(self) -> tuple[Fact, ...]:
-        """What version 0.1 made of this event. Its records are still read so, and keep their meaning."""
+        """Return the facts as version 0.1 read them. Its records are replayed so, to keep their meaning."""
         return self.facts()
 
     def timestamp(self) -> str | None:
-        """When the harness says that it happened."""
+        """Return the time of the event according to the harness, if it gives one."""
         return None
 
     def rests(self) -> bool:
-        """Whether a run may now be silent and disconnected without being lost."""
+        """Whether, after this event, a run may be silent and disconnected without counting as lost."""
         return False
 
 
@@ -98,7 +98,7 @@ class Other(Event):
 
 
 def describe_call(tool: str, arguments: dict[str, Any]) -> str:
-    """A tool's name with the argument that says most about the call."""
+    """Describe a call by its tool's name and its most informative argument."""
     if (value := main_argument(arguments)) is not None:
         return f"{tool}: {value}"
     match arguments:

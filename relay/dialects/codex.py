@@ -76,7 +76,7 @@ class PostToolUse(ToolEvent, hook_events.Finishing, tag="PostToolUse"):
 
 
 class Tokens(Struct):
-    """The input has the cached tokens in it, and the output has the reasoning."""
+    """`input_tokens` includes cached tokens, and `output_tokens` includes reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -105,7 +105,7 @@ class PostModelRequest(CodexEvent, tag="PostModelRequest"):
         if used := self.token_usage:
             cached = used.cached_input_tokens, used.cache_write_input_tokens
             known = (facts.Spent(Usage.of(used.input_tokens, used.output_tokens, *cached), self.model),)
-        # A turn that fails has no Stop. If Codex tries again, its next event takes this back.
+        # A turn that fails has no Stop. If Codex retries, its next event marks the run as working again.
         if self.status == "failed" and not self.subagent:
             return (*known, facts.Erred(self.describe()), facts.TurnEnded(failed=True))
         return known

@@ -56,7 +56,7 @@ class ToolEvent(CopilotEvent, hook_events.AboutCall):
 
     @property
     def category(self) -> str:
-        # An MCP tool is `server-tool` or `server/tool`, and none of Copilot's own has either sign.
+        # An MCP tool is named `server-tool` or `server/tool`. No built-in tool has either character.
         return "mcp" if {"-", "/"} & set(self.tool_name) else super().category
 
 
@@ -118,7 +118,8 @@ class ErrorOccurred(CopilotEvent, hook_events.Noting, tag="errorOccurred"):
         return Entry("note", ok=False, task=self.subagent)
 
     def facts(self) -> tuple[Fact, ...]:
-        # A turn that fails has no agentStop. If Copilot tries again, its next event takes this back.
+        # A turn that fails has no agentStop. If Copilot retries, its next event marks the run as working
+        # again.
         return (
             (facts.Erred(self.words), facts.TurnEnded(failed=True))
             if self.error_context == "model_call" and not self.subagent

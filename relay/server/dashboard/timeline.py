@@ -1,4 +1,4 @@
-"""A stretch of one run's records, in words that need no knowledge of its dialect."""
+"""A page of one run's records, described so that the dashboard need not know their dialect."""
 
 from functools import partial
 
@@ -20,14 +20,14 @@ from relay.views import RunView
 
 PAGE = 150
 MATCHES_MAX = 200
-# A call may have begun before a page. So many earlier records are tried, and the second only if need be.
+# How many earlier records to read for calls that began before the page. The second is a fallback.
 LOOK_BACK = (40, 2000)
-# The timeline is for reading along. An approval's card and the raw record have everything.
+# Longer details are cut. An approval's card and the raw record still have everything.
 DETAIL_CHARS_MAX = 20_000
 
 
 class CallSoFar(Struct, omit_defaults=True):
-    """The call that an item is a `step` of, as it stands after that step. `first` is its first record."""
+    """The state of a call after one of its steps. `first` is the seq of the call's first record."""
 
     first: int
     step: str
@@ -39,7 +39,7 @@ class CallSoFar(Struct, omit_defaults=True):
 
 
 class Item(Struct, omit_defaults=True):
-    """`entry.detail` or `parts` are `shortened` where they would be too long."""
+    """One record in the timeline. `shortened` says that `entry.detail` was cut or `parts` left out."""
 
     seq: int
     at: str
@@ -50,14 +50,14 @@ class Item(Struct, omit_defaults=True):
     parts: list[Part] = []
     shortened: bool = False
     call: CallSoFar | None = None
-    # Written by the relay, and not by the harness.
+    # Whether the relay wrote the record, and not the harness.
     own: bool = False
 
 
 async def page(
     queries: Queries, run: RunView, head: int, before: int, after: int | None
 ) -> dict[str, object]:
-    """The records just `after` a seq, or else those just `before` one. `more` lie that way."""
+    """Return the records just `after` a seq, or else just `before` one. `more` says if others lie beyond."""
     if after is not None:
         lines, reached = await _read_after(queries, Filter(run.run), after, head, PAGE)
         more = reached < head
@@ -66,13 +66,13 @@ async def page(
         lines = await queries.records_before(run.run, reached + 1, PAGE + 1)
         lines, more = lines[-PAGE:], len(lines) > PAGE
     items = await _items_in_context(queries, run.run, lines) if lines else []
-    # Retention may have taken the run's beginning.
+    # Retention may have removed the run's first records.
     trimmed = queries.first > 1 and not (items and items[0].type == "run" and items[0].own)
     return {"run": run, "items": items, "reached": reached, "more": more, "trimmed": trimmed}
 
 
 async def matches(queries: Queries, run: str, terms: list[str], head: int, after: int) -> dict[str, object]:
-    """The records that have all these terms, oldest first. Of those of one call, only the first."""
+    """Find the records that contain all the terms, oldest first. Each call is listed only once."""
     search = Search(terms, every=True)
     lines, reached = await _read_after(queries, Filter(run, search=search), after, head, MATCHES_MAX)
 

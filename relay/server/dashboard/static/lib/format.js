@@ -55,7 +55,7 @@ export function clock(instant) {
 
 export const day = (instant) => (clock(instant) ? wholeDate.format(new Date(instant)) : "");
 
-/** With the date, unless that is today. */
+/** Formats a time, with its date unless that is today. */
 export function moment(instant) {
   const [then, today] = [new Date(instant), new Date()];
   if (Number.isNaN(then.getTime()) || then.toDateString() === today.toDateString()) return clock(instant);

@@ -17,7 +17,10 @@ const MESSAGE_STATES = { waiting: "not read yet", delivered: "the agent has it",
 
 export const toneOf = ({ ok }) => ({ true: "good", false: "bad" })[ok] ?? "plain";
 
-/** `context` has the `run`, the `target` row's key, which rows it `shows`, and the seq that work is `busyAfter`. */
+/**
+ * `context` has the `run`, the `target` row's key, the filter `shows`, and `busyAfter`: only later calls can be
+ * running.
+ */
 export function Row({ row, context }) {
   const [raw, setRaw] = useState(null);
   const [{ run, target, shows, busyAfter }, item, last] = [context, row.items[0], row.items.at(-1)];
@@ -101,7 +104,7 @@ function Call({ row, linked, busy, waits }) {
   const edited = decision?.type === "edit";
   const asked = ((edited && request) || [call, request, result].find((step) => step?.parts))?.parts;
   const output = result?.entry.detail;
-  // A result's own summary is shown where it says more than that the call is over.
+  // Show a result's own summary only if it says more than that the call is over.
   const answer = result && !result.summary.endsWith(summary) && !/(finished|failed|completed)$/.test(result.summary) && result.summary;
   const line = html`<span class="code">${summary}</span>
     ${!story && state === "failed" && html`${" "}<span class="pill bad">failed</span>`}
