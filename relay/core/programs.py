@@ -10,13 +10,15 @@ def _names(text: str) -> frozenset[str]:
 SHELLS = _names("sh bash dash zsh ksh mksh ash csh tcsh fish nu busybox pwsh powershell cmd wsl")
 INTERPRETERS = _names(
     "python pypy ipython py node nodejs deno bun tsx ts-node perl ruby irb php lua luajit rscript julia "
-    "tclsh expect osascript awk gawk mawk sed ed ex vi vim nvim emacs gdb lldb "
+    "pythonw jruby r java jshell kotlin scala groovy clojure swift elixir iex erl ghci runghc guile racket "
+    "octave zx gsed tclsh expect osascript awk gawk mawk sed ed ex vi vim nvim emacs gdb lldb "
     "sqlite psql mysql mongosh redis-cli"
 )
 # These run the command that their arguments or their input give.
 LAUNCHERS = _names(
     "sudo doas su runuser pkexec env xargs parallel nohup nice ionice timeout time watch setsid stdbuf flock "
     "chroot unshare nsenter strace script at batch crontab entr ssh scp sftp rsync mosh adb tmux screen "
+    "sudo-rs gosu gtimeout caffeinate dotenv "
     "eval exec source . command builtin hyperfine nix-shell concurrently nodemon watchexec"
 )
 # These paste their arguments into a script for a shell.
@@ -41,6 +43,8 @@ SHELL_BUILTINS = _names(
     "case do done elif else esac fi for function if in select then until while"
 )
 
+# A free-threaded Python has a `t` after its version.
+_VERSION = re.compile(r"(?<![\d.])[\d.]++(?:(?<=\.\d\d)t)?\Z")
 _RUN_OTHERS = SHELLS | INTERPRETERS | LAUNCHERS | TASK_RUNNERS
 # Arguments by which any program may take a command: `docker exec`, `find -exec`, `tar --to-command=…`.
 _TAKES_A_COMMAND = re.compile(
@@ -60,7 +64,7 @@ _HARMLESS_SED = re.compile(r"-[nEr]|\d+(?:,(?:\d+|\$))?[pdq]|s/[^/\n\[]*(?<!\\)/
 def name_of(word: str) -> str:
     """Return a program's bare name, such as `python` for `/usr/bin/python3.12`."""
     name = word.replace("\\", "/").rpartition("/")[2].lower().removesuffix(".exe")
-    return name.rstrip("0123456789.") or name
+    return _VERSION.sub("", name) or name
 
 
 def runs_its_text(words: list[str]) -> bool:

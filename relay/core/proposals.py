@@ -26,7 +26,7 @@ _HIDDEN_RISK = "hidden files hold settings and secrets"
 # After these words comes the name of the program or script that really runs.
 _PREFIXES = re.compile(
     r"python[\d.]* -m|(?:uv|poetry|pipenv|pdm|hatch|npm|pnpm|yarn|bun) run|(?:bundle|npm|pnpm) exec"
-    r"|npx|bunx|uvx|pnpx"
+    r"|(?:npm|bun|mise) x|npx|bunx|uvx|pnpx"
 )
 # These programs are too broad to allow by name alone. The number is how many subcommand words a rule needs.
 _SUBCOMMAND_WORDS = {
@@ -67,6 +67,11 @@ _RISKY_SUBCOMMANDS = frozenset(
     | {"rm", "rmi", "remove", "delete", "destroy", "drop", "prune", "clean", "clear", "reset", "down", "kill"}
     | {"checkout", "restore", "rebase", "config", "exec", "run", "eval", "stop"}
 )
+# Subcommands that are risky only for these programs: `git branch` takes -D, and `git add` is harmless.
+_RISKY_STARTS = re.compile(
+    r"git (?:branch|tag|switch|reflog)|(?:npm|pnpm|yarn|bun|uv|poetry|cargo) (?:i|add)"
+)
+_SETTINGS_ENDINGS = (".json", ".jsonc", ".toml", ".yaml", ".yml")
 
 
 class Proposal(Struct, frozen=True):
@@ -176,8 +181,11 @@ def _prefix_length(words: list[str]) -> tuple[int, str]:
         return 0, f"{start} can do much else"
     if program == "git" and words[1] != "push" and programs.runs_its_text(words[:count]):
         return 0, f"{start} has options that run any command"
-    if not _RISKY_SUBCOMMANDS.isdisjoint(re.split(r"[ :_./-]", start)):
+    if _RISKY_STARTS.fullmatch(start) or not _RISKY_SUBCOMMANDS.isdisjoint(re.split(r"[ :_./-]", start)):
         return 0, f"{start} can do what is hard to undo"
+    # As in `yarn node` or `poetry shell`.
+    if programs.runs_its_text(["", *words[1:count]]):
+        return 0, f"{start} runs whatever it is given"
     return count, ""
 
 
@@ -208,7 +216,10 @@ def _for_path(path: Path) -> tuple[str, str]:
     if path.inner is None and directory.count("/") < PROJECT_DEPTH_MIN:
         return path.text, "the file is in no project"
     ending = posixpath.splitext(name)[1]
-    return f"{directory or '.'}/*{ending}" if ending else path.text, ""
+    # `*` would also reach into hidden directories, where an agent's own permissions and hooks are kept.
+    at_the_top = path.inner is not None and "/" not in path.inner
+    alone = not ending or at_the_top or ending.lower() in _SETTINGS_ENDINGS
+    return path.text if alone else f"{directory}/*{ending}", ""
 
 
 def _acts_widely(tool: str) -> bool:

@@ -52,6 +52,8 @@ def test_each_part_gets_the_words_that_say_what_it_does(command, patterns):
             "grep KEY .env",
             "python -m pip install x",
         ),
+        *("yarn node x.js", "poetry shell", "./manage.py shell", "bun x rm a", "gcloud compute ssh vm"),
+        *("java -jar x.jar", "python3.13t x.py", "gosu root ls", "git branch", "git tag", "npm i x"),
     ],
 )
 def test_a_risky_command_is_flagged_and_proposed_only_exactly(command):
@@ -114,6 +116,24 @@ def test_where_one_part_can_have_no_rule_the_others_are_still_offered(command, n
 def test_other_tools_get_their_paths_or_hosts(tool, fields, conditions, risky):
     (one,) = proposed(tool=tool, input=fields)
     assert (one.conditions, bool(one.risk)) == ({"tool": tool} | conditions, risky)
+
+
+@pytest.mark.parametrize(
+    ("edited", "directory", "spared"),
+    [
+        ("package.json", "/home/ada/shop", ".claude/settings.json"),
+        ("build.js", "/home/ada/shop", ".opencode/plugin/relay.js"),
+        ("web/package.json", "/home/ada/shop", "web/.claude/settings.json"),
+        ("pyproject.toml", "", ".codex/config.toml"),
+    ],
+)
+def test_a_rule_for_an_ordinary_file_does_not_reach_the_agents_own_settings(edited, directory, spared):
+    def edit(name):
+        return {"tool": "Edit", "input": {"file_path": f"/home/ada/shop/{name}"}, "directory": directory}
+
+    (one,) = proposed(**edit(edited))
+    rules = [rule("allow", **one.conditions)]
+    assert [ruling(rules, **edit(name)).action for name in (edited, spared)] == ["allow", "ask"]
 
 
 def test_an_mcp_tools_command_is_proposed_for_that_tool_alone():
