@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, product, starmap
 
 from relay.core import claude_spelling, programs, shell
 from relay.core.chains import Part
@@ -12,6 +12,7 @@ from relay.core.matching import PATTERNS_CACHED_MAX, fits
 _SHORT_FLAGS = re.compile(r"-[A-Za-z0-9]+")
 # Up to this many letters after a dash are separate flags, as in `-rf`. More are a name, as in `-delete`.
 CLUSTER_LETTERS_MAX = 3
+_WILDCARD = re.compile(r"\*|\$?\?|\[[\w.-]+\]")
 _RELATIVE_FILE = re.compile(r"(?![/~]).*(?:/.*|\.\w*)", re.DOTALL)
 
 
@@ -57,17 +58,19 @@ class Search:
 
 def may_expand_to(part: Part, pattern: str) -> bool:
     """Whether the part names the pattern's first word, or has a glob for it, as `.en?` is for `.env`."""
-    globs = [word.text.lower().rpartition("/")[2] for word in part.words if word.varies]
+    globs = [word.text.lower().split("/") for word in part.words if word.varies]
+    directories = [step for glob in globs for step in glob[:-1] if _WILDCARD.search(step)]
     for wanted in (wanted for commands in _meanings(pattern) for wanted in commands):
-        name = _program(wanted[0]).rpartition("/")[2].replace("*", "")
-        if _holds(part.texts, wanted[:1]) or any(_spells(glob, name) for glob in globs):
+        steps = _program(wanted[0]).replace("*", "").split("/")
+        pairs = [*((glob[-1], steps[-1]) for glob in globs), *product(directories, steps)]
+        if _holds(part.texts, wanted[:1]) or any(starmap(_spells, pairs)):
             return True
     return False
 
 
 def _spells(glob: str, name: str) -> bool:
     """Whether the glob targets this name. Wildcards alone do not, and a hidden file needs the dot."""
-    stars = re.sub(r"\$?\?|\[[\w.-]+\]", "*", glob)
+    stars = _WILDCARD.sub("*", glob)
     return bool(stars.strip("*")) and name.startswith(".") <= glob.startswith(".") and fits(stars, name)
 
 

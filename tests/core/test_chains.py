@@ -219,6 +219,14 @@ def test_a_glob_goes_to_a_person_if_a_deny_or_ask_rule_names_its_program_or_it_c
             assert ruling(rules, command).action == "allow"
 
 
+def test_a_glob_in_a_directory_could_spell_what_a_rule_looks_for_too():
+    rules = [*RULES, rule("deny", command=["*.ssh/*", "/srv/keys/*.pem"])]
+    for command in ("cat ~/.ss*/id_rsa", "cat ~/.*/id_rsa", "cat /srv/k[e]ys/a.pem"):
+        assert "a glob or $? could turn into" in ruling(rules, command).why
+    for command in ("cat */*.py", "cat /srv/shop/*.py", "cat test*/a.py"):
+        assert ruling(rules, command).action == "allow"
+
+
 def test_a_glob_never_stands_for_a_word_of_the_rule():
     rules = [rule("allow", command=["cat docs/*", "git status"], chains=True)]
     assert ruling(rules, "cat docs/a *.md").action == "allow"

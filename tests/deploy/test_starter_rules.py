@@ -24,6 +24,7 @@ RULES = settings.load({}, {}, FILE).rule
         ),
         ("ask", ["git diff --output=x", "git commit -anm x", "git branch -D x", "git push", "rg --pre=sh x"]),
         ("ask", ["cat .env", "cat api/.en*", "cd ~/.ssh && cat key", "make test deploy", "go test -exec=x"]),
+        ("ask", ["grep -r KEY ~/.ssh", "cat ~/.ss*/id_rsa"]),
         (
             "deny",
             ["git push -f", "git push origin +main", "git push --mirror", "git push --force-with-lease"],
