@@ -25,14 +25,15 @@ def check_text(ctx: click.Context, param: click.Parameter, text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def split_label(pair: str) -> tuple[str, str]:
+    key, equals, value = pair.partition("=")
+    if not (key and equals):
+        raise click.BadParameter(f"{pair!r} is not KEY=VALUE", param_hint="'--label'")
+    return key, value
+
+
 def _parse_labels(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    labels = {}
-    for pair in pairs:
-        key, equals, value = check_text(ctx, param, pair).partition("=")
-        if not (key and equals):
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE")
-        labels[key] = value
-    return labels
+    return dict(split_label(check_text(ctx, param, pair)) for pair in pairs)
 
 
 def label_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

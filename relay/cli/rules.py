@@ -12,14 +12,15 @@ from rich.table import Column, Table
 from relay import wire
 from relay.cli import policy, terminal
 from relay.cli.connecting import Command, connects, whoami
-from relay.cli.options import check_run, check_text, json_option, label_option
+from relay.cli.options import check_run, check_text, json_option, split_label
 from relay.client import api, transport
 from relay.client.address import Address
 from relay.core.matching import listed
+from relay.core.rules import parse_rule
 from relay.core.suggestions import REQUESTS_MIN
 from relay.display.rules import describe
 from relay.text import one_line, visible
-from relay.units import spell_duration, to_seconds
+from relay.units import Duration, spell_duration, to_seconds
 from relay.views import RuleView, Suggestions
 
 
@@ -76,13 +77,13 @@ def _patterns(name: str, metavar: str, help: str) -> Callable[[Command], Command
 @_patterns("--path", "PATTERN", "Calls that touch such paths.")
 @_patterns("--host", "NAME", "Calls that fetch from this host.")
 @_patterns("--token", "NAME", "Only the runs of this publishing token.")
-@label_option("Only runs with this label.")
+@_patterns("--label", "KEY=VALUE", "Only runs with this label.")
 @click.option("--run", metavar="ID", callback=check_run, help="Only this run, until it ends.")
 @click.option("--timeout", metavar="DURATION", help="For ask: the rule's own deadline.")
 @click.option("--note", default="", callback=check_text, help="For the agent, with each decision.")
 @click.option("--for", "lasts", metavar="DURATION", help="Such as 8h or 30d. Default: until it is removed.")
 @connects("decide")
-def add(address: Address, lasts: str | None, **keys: Any) -> None:
+def add(address: Address, lasts: str | None, label: list[str], **keys: Any) -> None:
     """Add a rule to the journal. It applies at once, also to requests that already wait.
 
     The options are the keys of a [[rule]] table. Those that take a pattern may be repeated.
@@ -90,10 +91,16 @@ def add(address: Address, lasts: str | None, **keys: Any) -> None:
     \b
     relay rules add tests --action allow --token ci --command pytest --chains --for 8h
     """
+    keys["labels"] = {}
+    for key, value in map(split_label, label):
+        keys["labels"].setdefault(key, []).append(value)
     rule = {key: value for key, value in keys.items() if value or key == "name"}
     owners = whoami(address).runs_of
     asyncio.run(api.add_rule(rule, lasts=lasts, url=address))
-    click.echo(one_line(f"added {rule['name']}: {describe(rule, owners)}", 2000))
+    ends = f", and ends in {spell_duration(Duration.parse(lasts))}" if lasts else ""
+    click.echo(one_line(f"added {rule['name']}: {describe(rule, owners)}{ends}", 2000))
+    for warning in parse_rule(rule).warnings():
+        terminal.status(f"warning: {warning}")
 
 
 @rules.command()

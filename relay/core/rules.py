@@ -1,5 +1,6 @@
 """Rules: which requests are allowed, denied, or left to a person. Deny beats ask, and ask beats allow."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -23,6 +24,7 @@ Class = Literal["write", "command", "network", "mcp"]
 PATTERNS_MAX = 100
 PATTERN_CHARS_MAX = 1000
 PARTS_NAMED_MAX = 3
+_ENCLOSED = re.compile(r"""'[^']*+'|"[^"]*+"|\([^()]*+\)""")
 
 
 class Rule(Selector, kw_only=True):
@@ -71,6 +73,8 @@ class Rule(Selector, kw_only=True):
     def warnings(self) -> list[str]:
         """Return warnings for a rule that is valid, but probably does not do what was meant."""
         advice = list(map(claude_spelling.advice_on_typo, listed(self.tool)))
+        for key in ("token", "tool", "command", "path"):
+            advice += (_advice_on_list(key, pattern) for pattern in listed(getattr(self, key)))
         if self.action == "allow":
             advice += map(claude_spelling.advice_on_tool, listed(self.tool))
             advice += map(claude_spelling.advice_on_command, listed(self.command))
@@ -267,6 +271,13 @@ def _check_command(command: str, allows: bool) -> None:
         raise ValueError(
             f'{command!r} is no command: each item of the list is a whole one, as in ["python -m pytest"]'
         )
+
+
+def _advice_on_list(key: str, pattern: str) -> str | None:
+    """Warn of a list that was written as one string, such as `Edit, Write` or `Edit|Write`."""
+    if not re.search(r", |\|" if key == "command" else "[,|]", _ENCLOSED.sub("", pattern)):
+        return None
+    return f'{key} = "{pattern}" is read as one pattern: for several, give each as an item of a list'
 
 
 def _guards(rule: Rule, call: Asked) -> Iterator[_Guard]:

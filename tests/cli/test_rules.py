@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from tests.server.policy.support import DENY_PUSH, decided_by_people
+from tests.server.policy.support import DENY_PUSH, decided_by_people, states
 from tests.support import ask
 
 
@@ -41,3 +41,19 @@ def test_mistakes_are_named_and_an_empty_option_does_not_widen_a_rule(daemon):
         result = daemon.cli("rules", *arguments)
         assert result.returncode and words in result.stderr and b"Traceback" not in result.stderr
     assert daemon.get("/v1/rules")["rules"] == []
+
+
+def test_add_warns_of_a_dead_rule_says_when_it_ends_and_keeps_each_value_of_a_label(daemon):
+    dead = daemon.cli(
+        "rules", "add", "dead", "--action", "deny", "--tool", "Bash (git push:*)", "--for", "90"
+    )
+    assert b"is probably no tool's name" in dead.stderr and b"ends in 1m" in dead.stdout
+    labels = ("--label", "project=shop", "--label", "project=blog")
+    assert not daemon.cli("rules", "add", "both", "--action", "deny", "--command", "make", *labels).stderr
+    for project in ("shop", "blog", "wiki"):
+        daemon.publisher(project, **{"label.project": project}).publish(ask(project, "make"))
+    assert states(daemon) == {
+        "shop": ("decided", False),
+        "blog": ("decided", False),
+        "wiki": ("pending", None),
+    }

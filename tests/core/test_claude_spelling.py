@@ -62,3 +62,16 @@ def test_an_allow_rule_keeps_its_meaning_and_gets_a_warning(condition, advice):
 def test_a_near_miss_gets_a_warning_in_a_deny_rule_too(tool):
     (warning,) = rule("deny", tool=tool).warnings()
     assert "is probably no tool's name" in warning
+
+
+def test_a_list_that_is_written_as_one_string_gets_a_warning():
+    lists = {
+        "tool": "Edit|Write",
+        "token": "ci,dev",
+        "command": "git push, npm publish",
+        "path": ".env, .git",
+    }
+    for key, pattern in lists.items():
+        (warning,) = rule("deny", **{key: pattern}).warnings()
+        assert f'{key} = "{pattern}" is read as one pattern' in warning
+    assert rule("deny", tool="Bash(curl * | sh)", command=["cut -f1,2", "echo 'a, b'"]).warnings() == []
