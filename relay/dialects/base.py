@@ -1,5 +1,6 @@
 """The base class of events. Each gives facts to the core, and descriptions to people."""
 
+import hashlib
 from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
@@ -97,6 +98,19 @@ class Other(Event):
         return self.ts
 
 
+def arguments_of(input: object) -> dict[str, Any]:
+    """Return a call's input as named arguments. An input that is not an object goes under `input`."""
+    if isinstance(input, dict):
+        return input
+    return {} if input is None else {"input": input}
+
+
+def derive_call_id(subagent: str | None, tool: str, arguments: object) -> str:
+    """Make an id for a call that has none, from who makes it and what it is."""
+    call = msgspec.json.encode([subagent, tool, arguments], order="sorted")
+    return f"call-{hashlib.sha256(call).hexdigest()[:24]}"
+
+
 def describe_call(tool: str, arguments: dict[str, Any]) -> str:
     """Describe a call by its tool's name and its most informative argument."""
     if (value := main_argument(arguments)) is not None:
@@ -117,7 +131,7 @@ def main_argument(arguments: dict[str, Any]) -> str | None:
 
 
 def describe_error(error: object) -> str:
-    """The message alone, where a harness passes on the JSON that a model's API answered with."""
+    """Return an error's message. A harness may pass on the whole JSON response of a model's API."""
     if isinstance(error, str) and error.startswith("{"):
         with suppress(ValueError, RecursionError):
             error = msgspec.json.decode(error)
@@ -125,6 +139,10 @@ def describe_error(error: object) -> str:
         case {"message": str(message)} | {"error": {"message": str(message)}}:
             return describe_error(message)
     return str(error)
+
+
+def describe_result(ok: bool | None) -> str:
+    return "the call failed" if ok is False else "the call finished"
 
 
 def describe_verdict(allowed: bool | None) -> str:

@@ -1,12 +1,11 @@
 """Claude Code: the object that each of its hooks reads from standard input."""
 
-import hashlib
 from typing import Any
 
 import msgspec
 
 from relay.dialects import facts
-from relay.dialects.base import Entry, Event, describe_call
+from relay.dialects.base import Entry, Event, arguments_of, derive_call_id, describe_call
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
 
@@ -79,9 +78,7 @@ class _ToolEvent(HookEvent):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        if isinstance(self.tool_input, dict):
-            return self.tool_input
-        return {} if self.tool_input is None else {"input": self.tool_input}
+        return arguments_of(self.tool_input)
 
     @property
     def category(self) -> str:
@@ -89,11 +86,10 @@ class _ToolEvent(HookEvent):
 
     @property
     def call_id(self) -> str:
-        """An id made from the subagent, tool and input, since a PermissionRequest has no id of its own."""
+        """A derived id, since a PermissionRequest has none of its own."""
         # The rest of these tools' input changes once they are answered.
         arguments = self.arguments.get("questions") if self.tool_name in TERMINAL_TOOLS else self.arguments
-        call = msgspec.json.encode([self.agent_id, self.tool_name, arguments], order="sorted")
-        return f"call-{hashlib.sha256(call).hexdigest()[:24]}"
+        return derive_call_id(self.agent_id, self.tool_name, arguments)
 
     def describe(self) -> str:
         return describe_call(self.tool_name, self.arguments)

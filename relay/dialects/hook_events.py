@@ -3,7 +3,6 @@
 These classes are mixins with no fields, so that each dialect can combine them with its own structs.
 """
 
-import hashlib
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -11,7 +10,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from relay.dialects import facts
-from relay.dialects.base import Entry, Event, describe_call
+from relay.dialects.base import Entry, Event, arguments_of, derive_call_id, describe_call
 from relay.dialects.facts import Fact
 
 
@@ -119,8 +118,7 @@ class AboutCall(Hook):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        given = self.call[1]
-        return given if isinstance(given, dict) else {} if given is None else {"input": given}
+        return arguments_of(self.call[1])
 
     @property
     def category(self) -> str:
@@ -133,9 +131,8 @@ class AboutCall(Hook):
 
     @property
     def key(self) -> str:
-        """An id made from the subagent, tool and input, for agents that give a call no id."""
-        call = msgspec.json.encode([self.subagent, self.tool, self.arguments], order="sorted")
-        return f"call-{hashlib.sha256(call).hexdigest()[:24]}"
+        """The call's id. Override this for an agent that gives one."""
+        return derive_call_id(self.subagent, self.tool, self.arguments)
 
     def describe(self) -> str:
         return describe_call(self.tool, self.arguments)

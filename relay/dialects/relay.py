@@ -6,7 +6,13 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from relay.dialects import facts
-from relay.dialects.base import Entry, Event, describe_call, describe_verdict
+from relay.dialects.base import (
+    Entry,
+    Event,
+    describe_call,
+    describe_result,
+    describe_verdict,
+)
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact
 from relay.text import has_mask
@@ -251,7 +257,7 @@ class ToolResult(_Step, tag="relay.tool_result"):
     output: Any = None
 
     def describe(self) -> str:
-        return "the call finished" if self.ok else "the call failed"
+        return describe_result(self.ok)
 
     def entry(self) -> Entry:
         output = "" if self.output is None else self.output

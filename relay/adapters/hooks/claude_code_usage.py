@@ -55,7 +55,7 @@ def new_totals(transcript: str, state: dict[str, Any], partial: bool) -> list[by
 
 
 def last_error(state: dict[str, Any]) -> str:
-    """As of the latest `new_totals`."""
+    """Return why the latest model call failed, or "", as of the latest call of `new_totals`."""
     return msgspec.convert(state.get("usage", {}), _Count).error
 
 

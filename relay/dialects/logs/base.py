@@ -57,13 +57,3 @@ def text_of(content: object) -> str:
     if content is None or isinstance(content, str):
         return content or ""
     return msgspec.json.encode(content).decode()
-
-
-def arguments_of(value: object) -> dict[str, Any]:
-    if isinstance(value, dict):
-        return value
-    return {} if value is None else {"input": value}
-
-
-def describe_result(ok: bool | None) -> str:
-    return "the call failed" if ok is False else "the call finished"

@@ -7,19 +7,11 @@ from typing import Any
 from msgspec import Struct, field
 
 from relay.dialects import facts
-from relay.dialects.base import Entry, describe_call
+from relay.dialects.base import Entry, arguments_of, describe_call, describe_result
 from relay.dialects.claude_code import SUBAGENT_TOOLS
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact, Usage
-from relay.dialects.logs.base import (
-    Count,
-    Row,
-    UnreadRow,
-    arguments_of,
-    bookkeeping,
-    describe_result,
-    text_of,
-)
+from relay.dialects.logs.base import Count, Row, UnreadRow, bookkeeping, text_of
 
 NAME = "claude-code-log"
 # The model name in messages that Claude Code writes itself.

@@ -8,19 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from relay.dialects import facts
-from relay.dialects.base import Entry, describe_call
+from relay.dialects.base import Entry, arguments_of, describe_call, describe_result
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact, Usage
-from relay.dialects.logs.base import (
-    Count,
-    Row,
-    UnreadRow,
-    arguments_of,
-    bookkeeping,
-    describe_result,
-    instant_of_milliseconds,
-    text_of,
-)
+from relay.dialects.logs.base import Count, Row, UnreadRow, bookkeeping, instant_of_milliseconds, text_of
 
 NAME = "codex-log"
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.MULTILINE)

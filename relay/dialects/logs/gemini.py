@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import Struct
 
 from relay.dialects import facts
-from relay.dialects.base import Entry, describe_call
+from relay.dialects.base import Entry, arguments_of, describe_call, describe_result
 from relay.dialects.dialect import Dialect
 from relay.dialects.facts import Fact, Usage
-from relay.dialects.logs.base import Count, Row, UnreadRow, arguments_of, describe_result, text_of
+from relay.dialects.logs.base import Count, Row, UnreadRow, text_of
 
 NAME = "gemini-log"
 
