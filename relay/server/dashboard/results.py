@@ -32,7 +32,7 @@ class Results:
         self._known: OrderedDict[tuple[int, str], _Result] = OrderedDict()
 
     async def of(self, queries: Queries, approvals: list[ApprovalView]) -> dict[int, str | None]:
-        """`finished`, `failed` or `running`, by number. Nothing where a call did not run, or nobody says."""
+        """Map approval numbers to `finished`, `failed` or `running`, for the calls known to have run."""
         by_run: dict[str, dict[int, str]] = defaultdict(dict)
         for approval in approvals:
             if approval.allow is not False and not approval.questions:
@@ -79,7 +79,7 @@ class _Following:
         self._count = self._reached = self._prompt_seq = 0
 
     def begin(self, lines: list[bytes]) -> None:
-        """Take the records up to the next request, which retention may have removed."""
+        """Add the records up to the next request, and move past it even if retention removed it."""
         number = self.ahead[0]
         self.add(lines)
         if self.ahead and self.ahead[0] == number:

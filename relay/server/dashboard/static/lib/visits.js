@@ -50,7 +50,7 @@ export function useKeptScroll(place, fetched) {
 history.scrollRestoration = "manual";
 const notePosition = () => performance.now() > restoringUntil && drawn === visit() && (drawn.scroll = scrollY);
 addEventListener("scroll", notePosition);
-// A scroll is reported a frame late, by when a click may have left the view.
+// Scroll events come a frame late, and a click may have opened another view by then.
 addEventListener("click", notePosition, true);
 for (const type of ["wheel", "pointerdown", "keydown"]) addEventListener(type, () => (restoringUntil = 0), { passive: true });
 addEventListener("pagehide", () => {
