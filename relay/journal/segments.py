@@ -19,7 +19,7 @@ from relay.wire import SEQ_MAX
 BLOCK_BYTES = 128 << 10
 SEARCH_BYTES = 128 << 10
 # Compression reads and writes this much at once, since each I/O call must win the GIL back from the loop.
-BULK_BYTES = 4 << 20
+BULK_BYTES = 3 << 20
 AT_ONCE_BYTES_MAX = 64 << 20
 HEADER_BYTES_MAX = 4096
 
