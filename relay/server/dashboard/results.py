@@ -32,7 +32,7 @@ class Results:
         self._known: OrderedDict[tuple[int, str], _Result] = OrderedDict()
 
     async def of(self, queries: Queries, approvals: list[ApprovalView]) -> dict[int, str | None]:
-        """Map approval numbers to `finished`, `failed` or `running`, for the calls known to have run."""
+        """Map approval numbers to `finished`, `failed` or `running`. Other calls are None or left out."""
         by_run: dict[str, dict[int, str]] = defaultdict(dict)
         for approval in approvals:
             if approval.allow is not False and not approval.questions:
