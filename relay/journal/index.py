@@ -320,7 +320,7 @@ def peek(path: Path, untouched: bool = False) -> AbstractContextManager[sqlite3.
 
     With `untouched`, nothing is written, so it works on a full disk, but the data may be out of date.
     """
-    uri = f"{path.absolute().as_uri()}?{'immutable=1' if untouched else 'mode=rw'}"
+    uri = f"{path.absolute().as_uri()}?{'mode=ro&immutable=1' if untouched else 'mode=rw'}"
     return closing(sqlite3.connect(uri, uri=True))
 
 
