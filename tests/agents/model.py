@@ -22,10 +22,16 @@ class Request:
     tools: dict
     script: str | None
     served: bool = True
+    step: object = None
 
     @property
     def text(self):
         return json.dumps(self.body, ensure_ascii=False)
+
+    def repeats(self, earlier):
+        """Whether the agent dropped the answer to that request, as Claude Code does when it is steered."""
+        ours, theirs = ([m["role"] for m in one.body.get("messages", ())] for one in (self, earlier))
+        return bool(ours) and ours.count("assistant") == theirs.count("assistant")
 
 
 class Model:
@@ -68,14 +74,16 @@ class Model:
         known = "|".join(map(re.escape, self._scripts))
         prompts = re.findall(known, "\n".join(api.user_texts(body))) if known else []
         request = Request(body, model, tools, prompts[-1] if prompts and tools else None, served=False)
+        earlier = next((one for one in reversed(self.requests) if one.script == request.script), None)
         self.requests.append(request)
-        steps = self._scripts.get(request.script)
-        step = steps.popleft() if steps else Say("Done.")
+        if request.script and earlier and (isinstance(earlier.step, Fail) or request.repeats(earlier)):
+            step, earlier.served = earlier.step, False
+        else:
+            step = steps.popleft() if (steps := self._scripts.get(request.script)) else Say("Done.")
+        request.step = step
         while callable(step):
             step = step(request)
         request.served = not isinstance(step, Fail)
-        if not request.served:
-            steps.appendleft(step)
         return step
 
 

@@ -298,7 +298,7 @@ def test_headless(name, agent, daemon):
         agent.model.served(side_calls=cells["tokens"] == YES)["input_tokens"]
         - daemon.run(run)["input_tokens"]
     )
-    assert missing == 0 or (missing == INPUT_TOKENS and cells["tokens"] == LOWER_BOUND)
+    assert missing == 0 or (missing == INPUT_TOKENS and daemon.run(run)["usage_partial"])
 
     daemon.stop()
     agent.headless(agent.script(Shell("touch away"), Fail()), *agent.asking_flags).wait()

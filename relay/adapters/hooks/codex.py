@@ -91,8 +91,8 @@ class Codex(GateCall):
         return [relay_line("said", text=text, task=self.subagent) for text in said if text.strip()]
 
     def lines(self) -> list[bytes]:
-        if self.begins_session and self._is_attended:
-            # No hook reports the model call that writes the session's title.
+        # No hook reports the model call that writes a session's title, nor one that is interrupted.
+        if self._event == "Interrupt" or (self.begins_session and self._is_attended):
             return [self._data, relay_line("usage", partial=True)]
         return [] if self._event == "PermissionRequest" else [self._data]
 
