@@ -103,6 +103,13 @@ def sample(name):
     return (SAMPLES / name).read_bytes().split(b"\n")[:-1]
 
 
+def without_new_fields(found, was):
+    """A later release may add fields, at any depth."""
+    if isinstance(was, dict) and isinstance(found, dict):
+        return {key: without_new_fields(found[key], value) for key, value in was.items()}
+    return found
+
+
 class Peer:
     """A WebSocket, read one JSON object at a time."""
 

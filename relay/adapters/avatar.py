@@ -218,7 +218,7 @@ class Connector:
         if self.publisher.cancelled:
             return False
         call = {"tool": tool, "reason": reason, "input": tool_input}
-        # These details list no scopes, so nobody is offered the grant that a Session would keep.
+        # These details list no scopes, since there is no Session to keep avatar's own kind of grant.
         details = {"type": "relay.approval_details", "id": approval_id} | call
         asked = self.publisher.ask(details, self._event("approval_requested", approval_id=approval_id) | call)
         answer = Answer(False, "failed")

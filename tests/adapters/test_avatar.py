@@ -103,7 +103,11 @@ async def test_a_connector_is_a_sink_and_a_controller(daemon):
             connector.request_approval("a1", "run_command", "why", {"command": "ls"})
         )
         approval = await asyncio.to_thread(pending, daemon)
-        assert (approval["scopes"], approval["reason"], approval["dialect"]) == ({}, "why", "avatar")
+        assert (list(approval["scopes"]), approval["reason"], approval["dialect"]) == (
+            ["run"],
+            "why",
+            "avatar",
+        )
         daemon.decide(approval["approval"])
         assert await asking is True
         daemon.control(op="cancel", run="s1")

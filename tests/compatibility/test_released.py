@@ -14,7 +14,18 @@ from tests.client.support import events, numbers, pending, popen, spool_files, s
 from tests.core.support import some_command
 from tests.journal.test_retention import contents, source, write_files
 from tests.server.support import bearer, issue, reload
-from tests.support import PATIENCE_SECONDS, ROOT, SAMPLES, ask, environment, line, needs, sample, until
+from tests.support import (
+    PATIENCE_SECONDS,
+    ROOT,
+    SAMPLES,
+    ask,
+    environment,
+    line,
+    needs,
+    sample,
+    until,
+    without_new_fields,
+)
 
 RELEASED = "9394c0e"
 START, _, _, PERMISSION, *_ = sample("claude-code-hooks.jsonl")
@@ -187,9 +198,7 @@ def test_a_data_directory_and_tokens_that_it_wrote_open_whole(released, make_dae
     daemon.program = None
     assert daemon.restart(without_index).records() == before[0] and len(before[0]) > 300
     for found, promised in zip((daemon.runs(), daemon.approvals()), before[1:], strict=True):
-        assert [
-            {key: item[key] for key in was} for item, was in zip(found, promised, strict=True)
-        ] == promised
+        assert [without_new_fields(*pair) for pair in zip(found, promised, strict=True)] == promised
     assert b"(0 new" in daemon.cli(*send, RELAY_URL=as_agent).stderr and daemon.records() == before[0]
     daemon.token = agent
     assert daemon.publisher("open").next()["op"] in ("decision", "rejected")

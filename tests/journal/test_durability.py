@@ -13,7 +13,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from relay.journal.format import FORMAT
-from tests.support import ROOT, ask, line, relay, until
+from tests.support import ROOT, ask, line, relay, until, without_new_fields
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's prlimit")
 
@@ -211,13 +211,6 @@ def test_a_newer_format_is_refused_untouched(daemon):
     )
     assert (result.returncode, segment.read_text()) == (1, from_the_future)
     assert b"upgrade the relay" in result.stderr
-
-
-def without_new_fields(found, was):
-    """A later release may add fields, at any depth."""
-    if isinstance(was, dict) and isinstance(found, dict):
-        return {key: without_new_fields(found[key], value) for key, value in was.items()}
-    return found
 
 
 @pytest.mark.parametrize("without_index", [False, True])

@@ -55,7 +55,7 @@ def test_acknowledged_events_survive_power_loss_and_disk_errors(make_world, seed
     world = make_world(seed)
     suffer(world)
     assert all(agent.acknowledged for agent in world.agents) and world.obeyed[wire.Decision]
-    assert world.rules
+    assert world.rules_added
 
 
 @pytest.mark.parametrize("fault", [PowerLoss, errno.EIO])

@@ -197,7 +197,7 @@ class World:
         self.decisions = {}
         self.directory = directory
         # By name, the seq of each rule that was acknowledged, and that nobody has tried to remove.
-        self.rules = {}
+        self.rules, self.rules_added = {}, 0
         self._old_index = None
         self._cursor = 0
 
@@ -299,6 +299,7 @@ class World:
                 reply := await hub.call(commands.AddRule(units.now(), name, "a", b"{}")), wire.Ok
             ):
                 assert self.rules.setdefault(name, reply.seq) == reply.seq, "a rule was replaced"
+                self.rules_added += 1
 
     async def _tend(self, hub):
         upkeep = Upkeep(hub, SETTINGS)

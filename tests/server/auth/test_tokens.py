@@ -18,7 +18,8 @@ from tests.support import relay
 
 @pytest.fixture
 def token(tmp_path):
-    return lambda *arguments: CliRunner().invoke(relay_command, ["token", *arguments, "--data-dir", tmp_path])
+    place = ["--data-dir", str(tmp_path)]
+    return lambda *arguments: CliRunner().invoke(relay_command, ["token", *arguments, *place])
 
 
 def test_a_token_is_printed_alone_and_stored_only_as_a_hash(token, tmp_path):

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from playwright.sync_api import sync_playwright
 
 # With these it makes no connections of its own.
+# Without smooth scrolling, a page is at rest as soon as a key that scrolls it has been pressed.
 FLAGS = [
+    "--disable-smooth-scrolling",
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
 ]
