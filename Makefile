@@ -5,15 +5,20 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
 # pip leaves an editable install uncompiled, and PYTHONDONTWRITEBYTECODE would keep every start slow.
 COMPILE := $(BIN)/python -m compileall -q relay
 
-.PHONY: run install install-agents test test-agents test-oldest lint bench soak fuzz lock
+.PHONY: run install install-agents test test-slow test-agents test-oldest lint bench soak fuzz lock
 
 run: install
 	@exec $(BIN)/relay serve $(ARGS)
 
 install: $(VENV)/installed
 
+# Each of these tests starts a browser, a cluster or a benchmark.
+SLOW := tests/server/dashboard tests/server/cluster tests/bench
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses 3 $(ARGS)
+	$(BIN)/pytest --numprocesses 3 $(addprefix --ignore ,$(SLOW)) $(ARGS)
+
+test-slow: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses 3 $(or $(ARGS),$(SLOW))
 
 # Real agents take 2 GB, so every clone with the same lock file shares one installation. They need Node 24 or later.
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/relay-ci
@@ -21,7 +26,7 @@ AGENTS := $(CACHE)/agents-$(firstword $(shell cksum tests/agents/package-lock.js
 test-agents: install-agents $(VENV)/installed-frameworks
 	$(BIN)/pytest --numprocesses 3 $(or $(ARGS),tests/agents)
 
-install-agents: $(VENV)/installed-dev $(AGENTS)/installed
+install-agents: $(AGENTS)/installed
 	@ln -sfn $(AGENTS)/node_modules tests/agents/node_modules
 
 # `npm ci` would refuse the lock file, which lacks OpenCode's builds for some other systems.

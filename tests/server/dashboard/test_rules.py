@@ -114,5 +114,5 @@ def test_a_viewer_sees_the_rules_and_no_button(start_daemon, visit):
     add_rule(daemon, "<b>tests</b>")
     page = visit(daemon, f"#token={issue(daemon, 'view')}")
     page.get_by_role("link", name="Rules").click()
-    expect(page.get_by_role("listitem")).to_contain_text("<b>tests</b>")
+    expect(page.get_by_role("listitem").filter(has_text="<b>tests</b>")).to_be_visible()
     expect(page.get_by_role("listitem").get_by_role("button")).to_have_count(0)
