@@ -255,6 +255,7 @@ def test_a_checkpoint_from_after_the_backups_end_is_found_and_never_used(start_d
     shutil.copytree(daemon.journal_dir, tmp_path / "backup")
     daemon.publisher().publish(ask("late"))
     fill_until_removed(daemon, 3)
+    until((daemon.journal_dir / "checkpoint.zst").exists)
     daemon.stop()
     shutil.copy(daemon.journal_dir / "checkpoint.zst", tmp_path / "backup")
     shutil.rmtree(daemon.data_dir)

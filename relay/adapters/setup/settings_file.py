@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import stat
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 from relay.adapters.setup.json_text import JsonText
 from relay.client.errors import RelayError
 from relay.client.files import replace_file
+
+_TRAILING_COMMA = re.compile(r",\s*[\]}]")
 
 
 class SettingsFile:
@@ -83,6 +86,9 @@ def _explain(error: json.JSONDecodeError) -> str:
         return "it is not UTF-8"
     if rest.startswith(("//", "/*")):
         return f"line {error.lineno} has a comment, which this agent does not allow"
-    if rest.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
-        return f"line {error.lineno} closes a bracket just after a comma"
+    # Python blames the bracket up to version 3.12, and the comma after that.
+    comma = _TRAILING_COMMA.match(error.doc, error.doc.rfind(",", 0, error.pos + 1))
+    if comma and comma.end() > error.pos:
+        line = error.doc.count("\n", 0, comma.end()) + 1
+        return f"line {line} closes a bracket just after a comma"
     return f"it is not JSON at line {error.lineno}, column {error.colno} ({error.msg})"
