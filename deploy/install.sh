@@ -44,7 +44,7 @@ config=$root/etc/relay/relay.toml
 
 if [ -z "$root" ]; then
     [ "$(id -u)" = 0 ] || fail "run this with sudo, or pass --root DIR"
-    [ -d /run/systemd/system ] || fail "systemd is not running here: see docs/operating.md for Docker"
+    [ -d /run/systemd/system ] || fail "systemd is not running here: see docs/howto/operating.md for Docker"
 fi
 "$python" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
     fail "$python must be Python 3.11 or later, with venv (Debian: python3-venv); PYTHON names another"
@@ -93,7 +93,7 @@ if [ -z "$root" ]; then
         systemctl enable --now relay.socket relay.service
     else
         systemctl try-restart relay.service
-    fi || fail "the service did not start: see journalctl -u relay, and docs/operating.md to go back"
+    fi || fail "the service did not start: see journalctl -u relay, and docs/howto/operating.md to go back"
 fi
 for old in "$home"/releases/*; do
     [ "$old" = "$release" ] || [ "$old" = "$home/$previous" ] || rm -rf "$old"

@@ -1,4 +1,4 @@
-# The relay with Prometheus and Grafana, each published on loopback only. See docs/operating.md.
+# The relay with Prometheus and Grafana, each published on loopback only. See docs/howto/operating.md.
 name: relay
 
 services:

@@ -1,4 +1,4 @@
-# docs/operating.md says what to do for each alert.
+# docs/howto/operating.md says what to do for each alert.
 groups:
   - name: relay
     rules:

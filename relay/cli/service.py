@@ -16,7 +16,8 @@ from relay.text import one_line
 
 UNIT = "relay.service"
 FIRST_SETTINGS = """\
-# The settings of your own relay: see docs/settings.md. After a change, run: systemctl --user restart relay
+# The settings of your own relay: see docs/reference/settings.md.
+# After a change, run: systemctl --user restart relay
 
 # Nothing is deleted unless you set a retention.
 #retain_age = "90d"

@@ -1,4 +1,4 @@
-"""Talks to a relay: publishes a run, asks for approval, watches and decides. See docs/python.md.
+"""Talks to a relay: publishes a run, asks for approval, watches and decides. See docs/reference/python.md.
 
 Each name is imported when it is first used, so that a hook pays only for what it needs.
 """

@@ -67,7 +67,7 @@ def new_id() -> str:
 def mismatch(cause: str) -> JournalError:
     return JournalError(
         f"this node's journal no longer matches JetStream: {cause}. It may hold acknowledged events that "
-        "JetStream has lost, so keep the data directory, and see docs/cluster.md"
+        "JetStream has lost, so keep the data directory, and see docs/howto/cluster.md"
     )
 
 

@@ -1,4 +1,7 @@
-"""The bytes of a segment: a header, then commits, each ending in a checksum line. See docs/journal.md."""
+"""The bytes of a segment: a header, then commits, each ending in a checksum line.
+
+See docs/reference/journal.md.
+"""
 
 import hashlib
 import re

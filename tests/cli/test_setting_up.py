@@ -24,7 +24,7 @@ def test_the_help_lists_each_command_once_under_its_task_and_so_do_the_docs():
     )
     assert sorted(re.findall(r"(?m)^  ([a-z]+)  +[A-Z]", text)) == commands
     assert all(f"\n{task}:\n" in text for task in TASKS) and "..." not in text.partition("\n")[2]
-    [page] = ROOT.glob("docs/**/commands.md")
+    page = ROOT / "docs/reference/commands.md"
     assert [name for name in commands if f"`relay {name}" not in page.read_text()] == []
 
 

@@ -146,7 +146,7 @@ def test_every_alert_has_a_passing_case_and_a_remedy():
     assert result.returncode == 0, result.stdout + result.stderr
     for rule in RULES:
         assert f"alertname: {rule['alert']}\n" in cases.read_text()
-        assert f"`{rule['alert']}`" in (ROOT / "docs/operating.md").read_text()
+        assert f"`{rule['alert']}`" in (ROOT / "docs/howto/operating.md").read_text()
 
 
 @needs("prometheus")

@@ -86,7 +86,9 @@ def test_each_default_in_the_help_is_the_real_one():
 
 
 def test_the_reference_has_every_setting_with_its_default_and_whether_it_reloads():
-    rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (\w+) \|", (ROOT / "docs/settings.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| `(\w+)` \| (.*?) \| (\w+) \|", (ROOT / "docs/reference/settings.md").read_text(), re.M
+    )
     documented = {name: (default.strip("`"), reloads == "yes") for name, default, reloads in rows}
     for name, about in settings.described().items():
         if name not in (*PolicySettings.__struct_fields__, "data_dir"):

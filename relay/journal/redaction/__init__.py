@@ -1,1 +1,1 @@
-"""Erases secrets from a data directory that no daemon is using. See docs/erasing.md."""
+"""Erases secrets from a data directory that no daemon is using. See docs/howto/erasing.md."""

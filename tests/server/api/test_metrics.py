@@ -24,7 +24,7 @@ def test_metrics_pass_promtool_and_are_all_documented(daemon):
     text = daemon.request("/metrics")[2]
     check = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
     assert check.returncode == 0, check.stderr
-    page = (ROOT / "docs/metrics.md").read_text()
+    page = (ROOT / "docs/reference/metrics.md").read_text()
     assert [f.name for f in families(daemon) if f.name.startswith("relay_") and f.name not in page] == []
 
 

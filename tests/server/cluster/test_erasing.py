@@ -1,4 +1,4 @@
-"""The steps that docs/erasing.md gives for a cluster."""
+"""The steps that docs/howto/erasing.md gives for a cluster."""
 
 import asyncio
 import json

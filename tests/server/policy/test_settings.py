@@ -76,7 +76,9 @@ def test_check_warns_of_an_allow_rule_in_claude_codes_spelling(config):
     assert re.fullmatch(rb'Warning: rule a: .* write "git status"\n', result.stderr)
 
 
-@pytest.mark.parametrize("pages", [("policy.md", "budgets.md", "notifications.md"), ("rules.md",)])
+@pytest.mark.parametrize(
+    "pages", [("howto/policy.md", "howto/budgets.md", "howto/notifications.md"), ("reference/rules.md",)]
+)
 def test_every_example_in_the_manual_loads(config, pages):
     text = "".join((ROOT / "docs" / page).read_text() for page in pages)
     examples = re.findall(r"```toml\n(.*?)```", text, re.DOTALL)
@@ -90,7 +92,7 @@ def test_a_daemon_that_notifies_nobody_loads_no_library_for_it():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
-@pytest.mark.parametrize("page", ["policy.md", "rules.md"])
+@pytest.mark.parametrize("page", ["howto/policy.md", "reference/rules.md"])
 def test_the_manuals_rule_against_force_pushes_stops_each_way_to_force(config, page):
     example = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
     rules = settings.load({}, {}, config(example)).rule
