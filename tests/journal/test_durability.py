@@ -229,6 +229,8 @@ def test_a_data_directory_of_each_format_opens_whole(make_daemon, version, witho
     for name in ("runs", "approvals", "rules"):
         promised = expected.get(name, [])
         assert [without_new_fields(*pair) for pair in zip(lists[name], promised, strict=True)] == promised
+    assert daemon.get("/v1/runs", totals=1)["totals"]["runs"] == len(expected["runs"])
+    assert daemon.request("/v1/dashboard/spending?since=2026-01-01T00:00:00Z")[0] == 200
     publisher = daemon.publisher("open")
     assert (publisher.pos, publisher.next()["op"]) == (2, "decision")
 
