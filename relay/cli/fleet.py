@@ -191,6 +191,11 @@ def _edit(address: Address, number: int, changes: dict[str, str], note: str, yes
     asked = api.approval(address, number)
     if "command" not in asked.editable:
         raise RelayError(f"approval {number} has no command that can be edited: deny it with a --note")
+    if changes.items() <= asked.input.items():
+        # The history must not say that a call was edited when it runs as it was asked.
+        asyncio.run(api.decide(number, True, note=note, at=asked.at, url=address))
+        click.echo(f"allowed {number}, unchanged")
+        return
     diff = terminal.quoted(lay_out_edit(asked.input, changes), terminal.columns())
     terminal.console().print(terminal.approval_heading(asked).append(diff), soft_wrap=True)
     if sys.stdin.isatty() and not yes and asked.state == "pending":

@@ -71,6 +71,10 @@ def test_an_edit_is_shown_as_a_diff_and_in_a_terminal_sent_only_once_confirmed(d
     assert diff in daemon.cli("approvals", "--state", "decided").stdout.decode()
     assert b"edited and allowed by local: make staging" in daemon.cli("log").stdout
 
+    same = agent_asking(daemon, "r3", editable=["command"])
+    assert daemon.cli("approve", same.asked, "--command", "make deploy").stdout.endswith(b", unchanged\n")
+    assert same.expect(op="decision")["allow"] is True
+
 
 def test_tell_says_whether_the_message_has_arrived(daemon, spawn):
     agent = agent_idle(daemon)
