@@ -167,6 +167,8 @@ class RuleView(Struct, kw_only=True):
     runs: str
     # If the token that added the rule was limited to some tokens' runs, the rule has that same limit.
     runs_of: list[str] | None = None
+    # A sentence for each pattern in the rule's `token` that fits no publishing token.
+    warnings: list[str] = []
 
 
 class RuleList(Struct):

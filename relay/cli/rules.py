@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
@@ -42,6 +42,7 @@ def list_rules(address: Address, as_json: bool) -> None:
         terminal.write(wire.encode(found))
     elif found:
         terminal.console().print(_tabulate(found))
+        _warn_of_tokens(found)
     else:
         terminal.status("no rules: relay rules suggest finds some")
 
@@ -101,6 +102,14 @@ def add(address: Address, lasts: str | None, label: list[str], **keys: Any) -> N
     click.echo(one_line(f"added {rule['name']}: {describe(rule, owners)}{ends}", 2000))
     for warning in parse_rule(rule).warnings():
         terminal.status(f"warning: {warning}")
+    if "token" in rule:
+        _warn_of_tokens(view for view in api.rules(address) if view.name == rule["name"])
+
+
+def _warn_of_tokens(found: Iterable[RuleView]) -> None:
+    for rule in found:
+        for warning in rule.warnings:
+            terminal.status(one_line(f"warning: rule {rule.name}: {warning}", 500))
 
 
 @rules.command()

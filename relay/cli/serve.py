@@ -14,7 +14,7 @@ import uvloop
 
 from relay.journal.disk import JournalError
 from relay.server import daemon, logs, settings
-from relay.server.auth.tokens import TokenError, TokenFile
+from relay.server.auth.tokens import TokenError, TokenFile, publishers
 from relay.server.net import tls
 from relay.server.settings import SettingsError
 
@@ -47,9 +47,8 @@ def serve(config: Path | None, check: bool, **flags: Any) -> None:
         sys.exit(2)
     try:
         if check:
-            if not chosen.no_auth:
-                TokenFile(chosen.data_path).entries()
-            for warning in chosen.warnings():
+            entries = None if chosen.no_auth else TokenFile(chosen.data_path).entries()
+            for warning in chosen.warnings(publishers(entries)):
                 click.echo(f"Warning: {warning}", err=True)
             click.echo("the settings are sound")
             return

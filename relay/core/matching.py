@@ -1,7 +1,7 @@
 """The patterns by which a rule, a budget, a price or a destination selects runs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
@@ -55,6 +55,15 @@ def check_tokens(patterns: str | list[str] | None, key: str = "token") -> None:
     """
     if any(re.match(r"relay_[a-z]+_[0-9a-f]{16}", name) for name in listed(patterns)):
         raise ValueError(f"{key} takes a token's name, as relay token list shows it, and not the secret")
+
+
+def token_warnings(patterns: str | list[str] | None, publishers: Collection[str]) -> list[str]:
+    """Warn of each pattern that fits no publishing token. A new relay has none yet, and is not warned."""
+    return [
+        f"no publish token fits {pattern!r} yet: relay token list shows their names"
+        for pattern in listed(patterns)
+        if publishers and not any(fits(pattern, name) for name in publishers)
+    ]
 
 
 def check_name(name: str) -> None:

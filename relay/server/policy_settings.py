@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
 from relay.core.budgets import Budget
-from relay.core.matching import Pattern, Selector, check_name, fits, listed
+from relay.core.matching import Pattern, Selector, check_name, fits, listed, token_warnings
 from relay.core.prices import Price
 from relay.core.quotas import Quota
 from relay.core.rules import Rule
@@ -93,8 +94,18 @@ class PolicySettings(Struct, kw_only=True):
         _check_distinct("rule", [rule.name for rule in listed(self.rule)])
         _check_distinct("notify", [destination.name for destination in listed(self.notify)])
 
-    def warnings(self) -> list[str]:
-        return [warning for rule in listed(self.rule) for warning in rule.warnings()]
+    def warnings(self, publishers: Collection[str] = ()) -> list[str]:
+        """Return warnings for valid tables that probably do not do what was meant."""
+        tokens = [
+            *((f"rule {rule.name}", rule.token) for rule in listed(self.rule)),
+            *((f"notify {destination.name}", destination.token) for destination in listed(self.notify)),
+            *(("budget", budget.token) for budget in listed(self.budget)),
+            *(("price", price.token) for price in listed(self.price)),
+            *(("quota", quota.token) for quota in listed(self.quota)),
+        ]
+        return [warning for rule in listed(self.rule) for warning in rule.warnings()] + [
+            f"{table}: {warning}" for table, token in tokens for warning in token_warnings(token, publishers)
+        ]
 
 
 def open_service(url: str) -> "NotifyBase":

@@ -12,6 +12,7 @@ import msgspec
 from relay import wire
 from relay.core.call_reading import command_of
 from relay.core.listing import ApprovalQuery
+from relay.core.matching import fits, token_warnings
 from relay.core.model import Approval, Run
 from relay.core.proposals import NAME_CHARS_MAX, Proposal, offer
 from relay.core.rules import Rule, judge, parse_rule
@@ -139,6 +140,8 @@ class RuleCatalog:
         self, rule: dict[str, Any], source: str, owners: list[str] | None = None, **origin: Any
     ) -> RuleView:
         entry = self._queries.rule_entry(rule["name"])
+        # A limited caller must not learn which tokens other teams have.
+        publishers = [name for name in self._rulebook.publishers() if fits(owners, name)]
         return RuleView(
             name=entry.name,
             action=rule["action"],
@@ -149,6 +152,7 @@ class RuleCatalog:
             calls=calls_of(rule),
             runs=runs_of(rule, owners),
             runs_of=owners,
+            warnings=token_warnings(rule.get("token"), publishers),
             **origin,
         )
 

@@ -48,6 +48,10 @@ def test_add_warns_of_a_dead_rule_says_when_it_ends_and_keeps_each_value_of_a_la
         "rules", "add", "dead", "--action", "deny", "--tool", "Bash (git push:*)", "--for", "90"
     )
     assert b"is probably no tool's name" in dead.stderr and b"ends in 1m" in dead.stdout
+    typo = daemon.cli("rules", "add", "typo", "--action", "deny", "--token", "locl", "--token", "loc*")
+    assert typo.stderr.count(b"warning: rule typo: no publish token fits") == 1 and b"'locl'" in typo.stderr
+    assert daemon.cli("rules", "list").stderr == typo.stderr
+    assert daemon.cli("rules", "remove", "typo").returncode == 0
     labels = ("--label", "project=shop", "--label", "project=blog")
     assert not daemon.cli("rules", "add", "both", "--action", "deny", "--command", "make", *labels).stderr
     for project in ("shop", "blog", "wiki"):

@@ -77,6 +77,11 @@ class _Contents(_Header):
     tokens: list[Entry]
 
 
+def publishers(entries: Iterable[Entry] | None) -> set[str]:
+    """Return the names that can own a run. `entries` is None for a relay that asks for no tokens."""
+    return {"local"} if entries is None else {entry.name for entry in entries if entry.role == "publish"}
+
+
 def key_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 

@@ -44,7 +44,7 @@ class Policy:
         self.reload(settings)
 
     def reload(self, settings: Settings) -> None:
-        for warning in settings.warnings():
+        for warning in settings.warnings(self.rulebook.publishers()):
             log.warning("%s", warning)
         self._accounts = accounts = budgets.Accounts(listed(settings.budget), listed(settings.price))
         self.rulebook.of_file, self.rulebook.file_only = listed(settings.rule), settings.file_rules_only

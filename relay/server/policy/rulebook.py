@@ -10,7 +10,7 @@ from relay.core.matching import fits
 from relay.core.model import Repeat, Run
 from relay.core.rules import Rule, parse_rule
 from relay.server.auth.keyring import Keyring
-from relay.server.auth.tokens import RESERVED_NAMES
+from relay.server.auth.tokens import RESERVED_NAMES, publishers
 from relay.server.state.hub import Hub
 from relay.server.state.queries import Queries
 from relay.wire import RuleRecord
@@ -33,6 +33,10 @@ class Rulebook:
     @property
     def is_empty(self) -> bool:
         return not self.of_file and (self.file_only or not self._queries.journal_rules())
+
+    def publishers(self) -> set[str]:
+        """Return the names that a rule's `token` can fit."""
+        return publishers(self._keyring.entries if self._keyring else None)
 
     def of_journal(self) -> list[tuple[RuleRecord, Rule]]:
         """Return the journal's rules that are in force, oldest first."""

@@ -193,6 +193,10 @@ def test_a_rule_reaches_only_the_runs_of_the_token_that_made_it(teams, action):
     ]
     assert teams.get("/v1/rules")["rules"][0]["runs_of"] == ["other", "ours-*"]
     assert teams.use("ours").control(op="remove_rule", name="the-operators")["code"] == "not_found"
+    # The warning is the same for another team's token as for one that does not exist.
+    probe = teams.cli("rules", "add", "theirs", "--action", "deny", "--token", "theirs-ci")
+    assert b"no publish token fits 'theirs-ci'" in probe.stderr
+    assert teams.control(op="remove_rule", name="theirs")["op"] == "ok"
 
 
 def test_the_commands_of_a_login_and_of_a_rotated_token_keep_the_limit(teams):

@@ -6,6 +6,7 @@ import pytest
 
 from relay.core.matching import listed
 from relay.server import settings
+from relay.server.auth.tokens import TokenFile
 from tests.core.support import ruling
 from tests.support import ROOT, relay
 
@@ -74,6 +75,15 @@ def test_check_warns_of_an_allow_rule_in_claude_codes_spelling(config):
     )
     assert result.returncode == 0
     assert re.fullmatch(rb'Warning: rule a: .* write "git status"\n', result.stderr)
+
+
+def test_check_warns_of_each_table_whose_token_fits_no_publishing_token(config, tmp_path):
+    for name, role in (("ci-1", "publish"), ("ada", "decide")):
+        TokenFile(tmp_path).create(name, role)
+    text = RULE + 'action = "deny"\ntoken = ["ci-*", "ada"]\n[[budget]]\nusd = 1\ntoken = "ci"\n'
+    result = relay("serve", "--check", "--data-dir", tmp_path, "--config", config(text))
+    warned = re.findall(rb"Warning: (.*): no publish token fits '(.*)'", result.stderr)
+    assert result.returncode == 0 and warned == [(b"rule a", b"ada"), (b"budget", b"ci")]
 
 
 @pytest.mark.parametrize(
