@@ -13,6 +13,8 @@ import uvloop
 
 from relay.client import AsyncPublisher, RelayError
 from relay.client.address import Address, Node
+from relay.client.files import config_directory
+from relay.client.spool import Spool
 from relay.server import daemon, settings
 from relay.server.settings import Settings, SettingsError
 from relay.text import one_line
@@ -126,7 +128,11 @@ SCRIPTS: dict[str, tuple[str, Script]] = {
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(1, 65535), help=f"Default: {DEFAULT_PORT}, or else a free one.")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    help=f"Default: {DEFAULT_PORT}, or a free one if that is taken or you have a relay of your own.",,
+)
 def demo(port: int | None) -> None:
     """Try the relay with scripted agents. Nothing is run, and nothing is kept."""
     logging.getLogger("relay").setLevel(logging.CRITICAL)
@@ -141,11 +147,17 @@ def demo(port: int | None) -> None:
 
 def _free_port() -> int:
     try:
-        probe = socket.create_server(("127.0.0.1", DEFAULT_PORT))
+        probe = socket.create_server(("127.0.0.1", 0 if _has_own_relay() else DEFAULT_PORT))
     except OSError:
         probe = socket.create_server(("127.0.0.1", 0))
     with probe:
         return int(probe.getsockname()[1])
+
+
+def _has_own_relay() -> bool:
+    """Whether real agents may report to the default port. The demo would delete their events."""
+    connections = (config_directory() / "connections").glob("*.json")
+    return settings.load({}, {}, None).data_path.exists() or any(connections) or bool(Spool().paths())
 
 
 async def _show(chosen: Settings, port: int, spool: Path) -> None:

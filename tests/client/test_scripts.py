@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from relay import client
+from relay.cli.demo import _free_port
 from relay.client import blocking
 from tests.client.support import pending, popen, start_with_tokens
 from tests.support import PATIENCE_SECONDS as LONG
@@ -52,6 +53,19 @@ def test_an_example_waits_through_a_restart_for_its_decision(make_daemon, comman
     assert (b"allowed by oncall" if allow else b"not allowed") in output
     assert [(a["state"], a["allow"]) for a in daemon.approvals()] == [("settled", allow)]
     assert daemon.run(approval["run"])["outcome"] == ("success" if allow else "blocked")
+
+
+@pytest.mark.parametrize("sign", ["relay/tokens.json", "relay/connections/codex.json", "relay-spool/a.spool"])
+def test_the_demo_leaves_the_default_port_to_a_users_own_relay(sign, tmp_path, monkeypatch):
+    monkeypatch.setattr("relay.cli.demo.DEFAULT_PORT", default := free_port())
+    monkeypatch.delenv("RELAY_SPOOL_DIR", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    assert _free_port() == default
+    file = tmp_path / ("config" if "connections" in sign else "state") / sign
+    file.parent.mkdir(parents=True)
+    file.touch()
+    assert _free_port() != default
 
 
 def test_the_demos_agents_say_that_they_are_scripted_and_really_wait(spawn, tmp_path):
