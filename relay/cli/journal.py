@@ -63,7 +63,9 @@ def verify(data_dir: Path, chain: str | None, as_json: bool) -> None:
             click.echo(f"redacted by {one_line(made.by)} at {one_line(made.at)} ({how_much})")
             click.echo(f"  chain head before: {one_line(made.chain)}")
         verdict = "damaged" if report.problems else "ok"
-        found = f"{report.records:,} sound records in {report.segments:,} segments"
+        found = (
+            f"{report.records:,} sound records in {report.segments:,} segment{'s' * (report.segments != 1)}"
+        )
         click.echo(f"{verdict}: {found}, up to seq {report.head}")
         click.echo(f"chain head: {report.chain}")
     sys.exit(1 if report.problems else 0)
