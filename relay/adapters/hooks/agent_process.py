@@ -1,6 +1,7 @@
 """Inspects the agent that runs a hook: how it was started, and whether a person is at its keyboard."""
 
 import os
+import re
 import signal
 import time
 from collections import deque
@@ -18,8 +19,10 @@ _SHELLS = ("sh", "bash", "dash", "zsh", "fish")
 class AgentProcess:
     """The agent's process. `words` is its command line, or empty if it is gone or is not `program`."""
 
-    def __init__(self, pid: int | None, program: str) -> None:
+    def __init__(self, pid: int | None, program: str, switches: str = "") -> None:
+        """`switches` are the letters that another short flag may follow within one word, as in `-yp`."""
         self._program = program
+        self._switches = switches
         self.words: list[str] = []
         self.terminal: str | None = None
         self.executable = program
@@ -38,7 +41,21 @@ class AgentProcess:
         return first.startswith(self._program)
 
     def has(self, *flags: str) -> bool:
-        return any(word.partition("=")[0] in flags for word in self.words)
+        return any(flag in flags for word in self.words for flag in self._flags_in(word))
+
+    def _flags_in(self, word: str) -> list[str]:
+        if not (group := re.match(r"-([A-Za-z]+)", word)):
+            return [word.partition("=")[0]]
+        count = len(group[1]) - len(group[1].lstrip(self._switches))
+        return [f"-{letter}" for letter in group[1][: count + 1]]
+
+    def is_redirected(self, descriptor: int) -> bool:
+        """Whether this standard stream is known to be a pipe or a file. Only Linux tells."""
+        try:
+            target = os.readlink(f"/proc/{self._process.pid}/fd/{descriptor}") if self.words else None
+        except OSError:
+            return False
+        return target not in (None, self.terminal, "/dev/tty")
 
     def interrupt(self) -> None:
         """Send SIGINT, as Ctrl-C does."""

@@ -52,6 +52,7 @@ class Copilot(GateCall):
     failure_status = 0
     serving_words = ("--acp", "--server", "--headless")
     headless_words = ("-p", "--prompt")
+    switches = "s"
 
     def __init__(self, data: bytes, options: Options) -> None:
         super().__init__(data, options)

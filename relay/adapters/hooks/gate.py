@@ -27,6 +27,8 @@ class GateCall(HookCall):
     # Command-line arguments that show that the agent serves an editor, and that it runs headless.
     serving_words: ClassVar[tuple[str, ...]]
     headless_words: ClassVar[tuple[str, ...]]
+    # The short flags that can begin a group of them.
+    switches: ClassVar[str] = ""
 
     def __init__(self, data: bytes, options: Options) -> None:
         self._data = data
@@ -38,13 +40,18 @@ class GateCall(HookCall):
     def _agent(self) -> "AgentProcess":
         from relay.adapters.hooks.agent_process import AgentProcess
 
-        return AgentProcess(self._options.agent, self.name)
+        return AgentProcess(self._options.agent, self.name, self.switches)
 
     @property
     def _is_attended(self) -> bool:
         """Whether the agent has a dialog to fall back on, in a terminal or an editor."""
         agent = self._agent
-        return agent.has(*self.serving_words) or bool(agent.terminal and not agent.has(*self.headless_words))
+        return agent.has(*self.serving_words) or bool(agent.terminal and not self._runs_one_prompt)
+
+    @property
+    def _runs_one_prompt(self) -> bool:
+        """Whether the agent is headless even if it was started from a terminal."""
+        return self._agent.has(*self.headless_words) or self._agent.is_redirected(0)
 
     def _terminals(self) -> set[str]:
         return {self._agent.terminal} if self._agent.terminal else set()

@@ -5,6 +5,7 @@ mode, and headless. There the relay is the only gate, so a call that it does not
 """
 
 import math
+import string
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
@@ -50,6 +51,8 @@ class Gemini(GateCall):
     failure_status = 0
     serving_words = ("--acp", "--experimental-acp")
     headless_words = ("-p", "--prompt")
+    # Its parser takes every letter of a group as a flag.
+    switches = string.ascii_letters
 
     def __init__(self, data: bytes, options: Options) -> None:
         super().__init__(data, options)
@@ -69,9 +72,17 @@ class Gemini(GateCall):
 
     @property
     def _is_yolo(self) -> bool:
-        words = self._agent.words
-        spelled_out = "--approval-mode=yolo" in words or ("--approval-mode", "yolo") in pairwise(words)
-        return spelled_out or self._agent.has("-y", "--yolo")
+        parts = [part for word in self._agent.words for part in word.split("=", 1)]
+        modes = {value for flag, value in pairwise(parts) if flag in ("--approval-mode", "--approvalMode")}
+        return "yolo" in modes or self._agent.has("-y", "--y", "--yolo")
+
+    @property
+    def _runs_one_prompt(self) -> bool:
+        agent, environ = self._agent, self._options.environ
+        if agent.has("-i", "--prompt-interactive", "--promptInteractive"):
+            return False
+        in_ci = "true" in (environ.get("CI"), environ.get("GITHUB_ACTIONS"))
+        return super()._runs_one_prompt or agent.is_redirected(1) or in_ci
 
     def catch_up(self) -> list[bytes]:
         if not self._input.transcript_path:
