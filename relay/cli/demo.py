@@ -131,7 +131,7 @@ SCRIPTS: dict[str, tuple[str, Script]] = {
 @click.option(
     "--port",
     type=click.IntRange(1, 65535),
-    help=f"Default: {DEFAULT_PORT}, or a free one if that is taken or you have a relay of your own.",,
+    help=f"Default: {DEFAULT_PORT}, or a free one if that is taken or you have a relay of your own.",
 )
 def demo(port: int | None) -> None:
     """Try the relay with scripted agents. Nothing is run, and nothing is kept."""
