@@ -6,6 +6,8 @@ function imports its own library, since a caller needs only one of them.
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -107,6 +109,15 @@ def explain_apprise_log(said: str) -> str:
 def is_nats_login_refusal(error: Exception) -> bool:
     """Recognise a refused login, which nats-py raises as a plain error with the server's text."""
     return "authorization violation" in str(error).lower()
+
+
+# psutil. It has no upper bound, since a version without this cache needs nothing done.
+
+
+def forget_terminals() -> None:
+    """Make `Process.terminal` list the terminals again. It would miss any opened since its first call."""
+    with suppress(ImportError, AttributeError):
+        import_module("psutil._psposix").get_terminal_map.cache_clear()
 
 
 # avatar-harness. Users install it themselves. If the attribute goes away, only a warning is lost.

@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import psutil
 
+from relay.library_internals import forget_terminals
+
 # A key counts as held if 5 of the last 8 checks saw input. Brief input may be a mouse or focus report.
 HELD_LOOKS, RECENT_LOOKS = 5, 8
 # Linux updates a terminal's access time only if it is at least 8 s old, so each check sets it back.
@@ -26,6 +28,8 @@ class AgentProcess:
         self.words: list[str] = []
         self.terminal: str | None = None
         self.executable = program
+        # A helper can be older than the terminal that a session runs in.
+        forget_terminals()
         with suppress(psutil.Error):
             process = psutil.Process(pid or os.getppid())
             if process.name() in _SHELLS:

@@ -9,6 +9,7 @@ import pexpect
 import pytest
 
 from relay.adapters.hooks import command
+from relay.adapters.hooks.agent_process import AgentProcess
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 CALL = {"session_id": "s", "hook_event_name": "BeforeTool", "tool_name": "run_shell_command"}
@@ -20,7 +21,9 @@ def started(tmp_path):
     terminals = []
     for name in ("gemini", "copilot"):
         (tmp_path / name).write_text(
-            "import os, signal\nprint(os.getpid(), 'runs', file=open('/dev/tty', 'w'), flush=True)\nsignal.pause()"
+            "import os, signal\n"
+            "print(os.getpid(), 'runs', file=open('/dev/tty', 'w'), flush=True)\n"
+            "signal.pause()"
         )
 
     def start(line):
@@ -69,3 +72,10 @@ def test_copilot_offers_its_dialog_only_where_it_has_one(started, line, has_dial
     arguments = ["copilot", f"--agent={started(line)}", "--event=preToolUse"]
     call, _ = command.read_call(arguments, {}, b'{"sessionId": "s", "toolName": "bash"}')
     assert bool(call.progress()) == has_dialog
+
+
+def test_a_terminal_opened_after_an_earlier_look_is_found(started, tmp_path):
+    looks = [AgentProcess(int(started("gemini")), "gemini") for _ in range(4)]
+    terminals = {agent.terminal for agent in looks}
+    assert len(terminals - {None}) == 4
+    assert looks[-1].terminals_in(str(tmp_path)) == terminals
