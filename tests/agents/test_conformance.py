@@ -303,7 +303,8 @@ def test_headless(name, agent, daemon):
     daemon.stop()
     agent.headless(agent.script(Shell("touch away"), Fail()), *agent.asking_flags).wait()
     daemon.start()
-    assert agent.relay("flush", RELAY_URL=daemon.url).returncode == 0
+    # The hooks' helper keeps its spool file for a moment after the agent exits.
+    soon(lambda: agent.relay("flush", RELAY_URL=daemon.url).returncode == 0)
     soon(
         lambda: (
             [(run["state"], run["failed"]) for run in daemon.runs()] == [("ended", True), ("ended", False)]
