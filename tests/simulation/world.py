@@ -201,6 +201,10 @@ class World:
         self._old_index = None
         self._cursor = 0
 
+    def has_done_everything(self):
+        acknowledged = all(agent.acknowledged for agent in self.agents)
+        return bool(acknowledged and self.obeyed[wire.Decision] and self.rules_added)
+
     def decided(self, approval, outcome):
         assert self.decisions.setdefault(approval, outcome) == outcome, "a decision changed"
 
