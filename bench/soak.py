@@ -61,7 +61,7 @@ class Checks:
         self.missed = True
 
     def _say(self, verdict, what, figure, limit):
-        click.echo(f"{verdict:6}{what:74} {figure:14}{limit}".rstrip())
+        click.echo(f"{verdict:6}{what:74} {figure:16}{limit}".rstrip())
 
 
 async def seconds_for(awaitable):
@@ -116,8 +116,10 @@ async def _with_history(checks, directory, runs):
     started = time.perf_counter()
     async with relay:
         checks.bound(f"{size}: start-up", time.perf_counter() - started, "s", 2)
-        listings = [await seconds_for(relay.get("/v1/runs")) for _ in range(20)]
-        checks.bound(f"{size}: the run list, slowest of 20", max(listings) * 1000, "ms", 50)
+        # The first list after a start also checks that every stored cost has the current prices.
+        first, *listings = [await seconds_for(relay.get("/v1/runs")) for _ in range(21)]
+        checks.bound(f"{size}: the first run list", first * 1000, "ms", STALL_MS)
+        checks.bound(f"{size}: the run list, slowest of the next 20", max(listings) * 1000, "ms", 50)
         # From the older half, so that at any size these are read from compressed segments.
         chosen = [f"old{runs * step // 40}" for step in range(20)]
         one_run = median([await seconds_for(read_all(relay, per_run, run=run)) for run in chosen])
@@ -264,11 +266,15 @@ async def full_load(checks, directory, scale):
 
 
 async def large_requests(checks, directory, scale):
-    count, text = math.ceil(3000 * scale), random.randbytes(50_000).hex()
+    def command(n):
+        # Each is different, or compression would keep the journal too small for retention to begin.
+        return f"{n} {random.Random(n).randbytes(50_000).hex()}"
+
+    count = math.ceil(3000 * scale)
     async with Relay(directory, flags=["--retain-size", "100MiB" if scale >= 1 else "256KiB"]) as relay:
         (node,), publishers = relay.nodes, await relay.publishers(math.ceil(count / 1000))
         for n in range(count):
-            await _publish(relay, publishers[n // 1000], ask(f"a{n}", f"{n} {text}"))
+            await _publish(relay, publishers[n // 1000], ask(f"a{n}", command(n)))
         await relay.until((node.directory / "data/journal" / checkpoint.NAME).exists, "a checkpoint", 300)
         listed, cursor = 0, None
         while cursor or not listed:
@@ -277,9 +283,8 @@ async def large_requests(checks, directory, scale):
                     f"/v1/approvals?state=pending&limit=1000{f'&cursor={cursor}' if cursor else ''}"
                 )
             )
-            listed += sum(
-                approval["input"].get("command", "").endswith(text) for approval in page["approvals"]
-            )
+            commands = (approval["input"].get("command", "0") for approval in page["approvals"])
+            listed += sum(text == command(int(text.split()[0])) for text in commands)
             cursor = page["cursor"]
         what = f"{count:,} pending requests of 100 KB, through retention"
         checks.bound(f"{what}: not listed whole", count - listed, "", 0)
