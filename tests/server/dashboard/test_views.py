@@ -149,13 +149,14 @@ def test_rows_that_slide_out_of_a_followed_timeline_leave_memory(daemon, visit):
     agent.publish(note(0))
     page = visit(daemon, "#/runs/r1")
     devtools, held = page.context.new_cdp_session(page), []
-    for start in range(0, 2400, 150):
-        agent.publish(*map(note, range(start + 1, start + 151)))
-        expect(page.get_by_text(f"note {start + 150}.")).to_be_in_viewport()
-        if start in (1050, 2250):
+    # In small steps, since a leak would keep a few rows of each render.
+    for start in range(0, 3600, 30):
+        agent.publish(*map(note, range(start + 1, start + 31)))
+        page.wait_for_function("text => document.body.textContent.includes(text)", arg=f"note {start + 30}.")
+        if start in (1890, 3570):
             devtools.send("HeapProfiler.collectGarbage")
             held.append(devtools.send("Memory.getDOMCounters")["nodes"])
-    assert held[1] < 1.2 * held[0]
+    assert held[1] < 1.1 * held[0]
 
 
 def test_the_history_says_who_decided_and_what_the_harness_then_did(daemon, visit):

@@ -22,7 +22,6 @@ export const toneOf = ({ ok }) => ({ true: "good", false: "bad" })[ok] ?? "plain
  * running.
  */
 export function Row({ row, context }) {
-  const [raw, setRaw] = useState(null);
   const [{ run, target, shows, busyAfter }, item, last] = [context, row.items[0], row.items.at(-1)];
   const { call } = last;
   const role = call ? (call.question ? "question" : "call") : (last.entry.role === "verdict" ? last : item).entry.role;
@@ -32,21 +31,8 @@ export function Row({ row, context }) {
     waits: store.approvals.get(call?.approval)?.state === "pending",
     message: item.own && run.messages.find(({ seq }) => seq === item.seq)?.state,
   };
-  const own = memo(() => {
-    const toggleRaw = () => (raw === null ? rawRecords(run.run, row.items).then(setRaw, (error) => setRaw(error.message)) : setRaw(null));
-    const time = clock(item.at);
-    return html`<a class="when" href=${runLink(run.run, item.seq)} title="${moment(item.at)}: a link to this row">
-        <time datetime=${item.at}>${time.slice(0, 5)}<span>${time.slice(5)}</span></time>
-      </a>
-      <span class="marker">${ICONS[role] ? html`<${Icon} name=${ICONS[role]} />` : html`<i class="dot"></i>`}</span>
-      <div class="body">
-        ${!row.nested && item.entry.task && (call || role === "said") && !item.summary.includes(item.entry.task) && html`<p class="voice">In ${item.entry.task}</p>`}
-        ${call ? html`<${Call} row=${row} ...${standing} />` : event(role, item, last, standing)}
-        ${row.items.some(({ shortened }) => shortened) && html`<p class="muted">Shortened here. The raw JSON has all of it.</p>`}
-        ${raw !== null && html`<pre class="code output raw">${raw || "This record is no longer in the journal."}</pre>`}
-      </div>
-      <${IconButton} icon="braces" label="Raw JSON" aria-expanded=${raw !== null} onClick=${toggleRaw} />`;
-  }, [item, last, raw, row.nested, ...Object.values(standing)]);
+  const inputs = [item, last, row.nested, ...Object.values(standing)];
+  const own = memo(() => html`<${Body} id=${run.run} row=${row} role=${role} standing=${standing} />`, inputs);
   const nested = row.rows.filter(shows);
   const tone = call ? (CALL_TONES[call.state] ?? "plain") : toneOf(last.entry);
   return html`<li class="${role} is-${tone}" data-row=${row.key} aria-current=${standing.linked ? "location" : null}>
@@ -57,6 +43,25 @@ export function Row({ row, context }) {
       <ol>${nested.map((one) => html`<${Row} key=${one.key} row=${one} context=${context} />`)}</ol>
     </details>`}
   </li>`;
+}
+
+/** A row without its nested rows. It gets no `context`, or its click handler would keep an old timeline in memory. */
+function Body({ id, row, role, standing }) {
+  const [raw, setRaw] = useState(null);
+  const [item, last] = [row.items[0], row.items.at(-1)];
+  const toggleRaw = () => (raw === null ? rawRecords(id, row.items).then(setRaw, (error) => setRaw(error.message)) : setRaw(null));
+  const time = clock(item.at);
+  return html`<a class="when" href=${runLink(id, item.seq)} title="${moment(item.at)}: a link to this row">
+      <time datetime=${item.at}>${time.slice(0, 5)}<span>${time.slice(5)}</span></time>
+    </a>
+    <span class="marker">${ICONS[role] ? html`<${Icon} name=${ICONS[role]} />` : html`<i class="dot"></i>`}</span>
+    <div class="body">
+      ${!row.nested && item.entry.task && (last.call || role === "said") && !item.summary.includes(item.entry.task) && html`<p class="voice">In ${item.entry.task}</p>`}
+      ${last.call ? html`<${Call} row=${row} ...${standing} />` : event(role, item, last, standing)}
+      ${row.items.some(({ shortened }) => shortened) && html`<p class="muted">Shortened here. The raw JSON has all of it.</p>`}
+      ${raw !== null && html`<pre class="code output raw">${raw || "This record is no longer in the journal."}</pre>`}
+    </div>
+    <${IconButton} icon="braces" label="Raw JSON" aria-expanded=${raw !== null} onClick=${toggleRaw} />`;
 }
 
 /** How long it was from one item to a later one, if that is worth saying. */
