@@ -48,7 +48,7 @@ def test_a_link_signs_in_and_a_revoked_token_signs_out(start_daemon, visit):
     token = issue(daemon, "decide")
     page = visit(daemon, "#/approvals/2")
     page.get_by_label("Token or sign-in link").wait_for()
-    expect(page.get_by_text("relay token create NAME --role decide")).to_be_visible()
+    expect(page.get_by_text("--role decide --data-dir")).to_be_visible()
     page.evaluate("token => location.hash = `#token=${token}`", token)
     button(page, "Allow").click()
     assert agent.expect(op="decision")["by"] == "oncall"

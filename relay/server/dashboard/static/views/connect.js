@@ -11,7 +11,7 @@ export function Connect() {
   const guarded = Boolean(recall("token"));
   const place = `${guarded ? "agent:TOKEN@" : ""}${location.host}${location.pathname.replace(/\/$/, "")}`;
   const steps = [
-    guarded && ["Use the agents' token from the first start, or make one where the relay runs", "relay token create NAME --role publish"],
+    guarded && ["Use the agents' token from the first start, or make one where the relay runs", "relay token create NAME --role publish --data-dir DIR"],
     ["Tell it where the relay is", `export RELAY_URL=${location.protocol.replace("http", "ws")}//${place}`],
     ["Connect claude-code, codex, gemini, opencode or copilot", "relay connect claude-code"],
     ["Or start any ACP agent through the relay", "relay acp -- AGENT_COMMAND"],
@@ -47,8 +47,8 @@ export function SignIn() {
       <input id="token" type="password" autocomplete="current-password" required autofocus />
       <p class="bad" role="alert">${capital(problem ?? store.signIn)}</p>
       <button class="button primary">Sign in</button>
-      <p class="muted">The relay printed a sign-in link at its first start. To make another token, run this on its machine, with <code>--data-dir</code> if the relay has one:</p>
-      <pre class="code">relay token create NAME --role decide</pre>
+      <p class="muted">The relay printed a sign-in link at its first start. To make another token, run this on its machine, with the data directory that it was started with:</p>
+      <pre class="code">relay token create NAME --role decide --data-dir DIR</pre>
     </form>
   </main>`;
 }
