@@ -13,7 +13,7 @@ import uvloop
 
 from relay.client import AsyncPublisher, RelayError
 from relay.client.address import Address, Node
-from relay.client.files import config_directory
+from relay.client.files import connections_directory
 from relay.client.spool import Spool
 from relay.server import daemon, settings
 from relay.server.settings import Settings, SettingsError
@@ -156,7 +156,7 @@ def _free_port() -> int:
 
 def _has_own_relay() -> bool:
     """Whether real agents may report to the default port. The demo would delete their events."""
-    connections = (config_directory() / "connections").glob("*.json")
+    connections = connections_directory().glob("*.json")
     return settings.load({}, {}, None).data_path.exists() or any(connections) or bool(Spool().paths())
 
 

@@ -12,6 +12,11 @@ def config_directory() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config").absolute() / "relay"
 
 
+def connections_directory() -> Path:
+    """Return where `relay connect` saves each agent's URL and token."""
+    return config_directory() / "connections"
+
+
 def replace_file(path: str | os.PathLike[str], data: bytes, *, mode: int) -> None:
     """Write a file atomically. If `path` is a symbolic link, replace its target and keep the link."""
     target = os.path.realpath(path)

@@ -18,7 +18,7 @@ from relay.adapters.setup.settings_file import SettingsFile
 from relay.client import saved
 from relay.client.address import Address
 from relay.client.errors import RelayError
-from relay.client.files import config_directory
+from relay.client.files import connections_directory
 from relay.text import one_line
 
 PROBE_SECONDS_MAX = 30
@@ -50,7 +50,7 @@ class Agent(ABC):
         self.directory = Path(chosen, self.below_variable).expanduser().absolute() if chosen else usual
         # Each settings directory gets its own connection file, so two accounts can use different relays.
         apart = "" if self.directory == usual else f"-{hashlib.sha256(bytes(self.directory)).hexdigest()[:8]}"
-        self.connection = config_directory() / "connections" / f"{self.name}{apart}.json"
+        self.connection = connections_directory() / f"{self.name}{apart}.json"
 
     @abstractmethod
     def is_connected(self) -> bool:
