@@ -70,10 +70,12 @@ class RuleCatalog:
         """List the journal's rules, newest first, and then those of the settings file."""
 
         def look() -> list[RuleView]:
+            publishers = self._rulebook.publishers()
             views = [
                 self._view(
                     added.rule,
                     "journal",
+                    publishers,
                     added.owners,
                     seq=added.seq,
                     at=added.at,
@@ -84,7 +86,7 @@ class RuleCatalog:
                 if self._own_name in (None, added.by)
             ]
             of_file = self._rulebook.of_file if self._own_name is None else ()
-            return views + [self._view(_keys_of(rule), "file") for rule in of_file]
+            return views + [self._view(_keys_of(rule), "file", publishers) for rule in of_file]
 
         return RuleList(await self._queries.durably(look), not self._rulebook.file_only)
 
@@ -137,11 +139,16 @@ class RuleCatalog:
         return Suggestions(views, requests, saved)
 
     def _view(
-        self, rule: dict[str, Any], source: str, owners: list[str] | None = None, **origin: Any
+        self,
+        rule: dict[str, Any],
+        source: str,
+        publishers: set[str],
+        owners: list[str] | None = None,
+        **origin: Any,
     ) -> RuleView:
         entry = self._queries.rule_entry(rule["name"])
         # A limited caller must not learn which tokens other teams have.
-        publishers = [name for name in self._rulebook.publishers() if fits(owners, name)]
+        visible = [name for name in publishers if fits(owners, name)]
         return RuleView(
             name=entry.name,
             action=rule["action"],
@@ -152,7 +159,7 @@ class RuleCatalog:
             calls=calls_of(rule),
             runs=runs_of(rule, owners),
             runs_of=owners,
-            warnings=token_warnings(rule.get("token"), publishers),
+            warnings=token_warnings(rule.get("token"), visible),
             **origin,
         )
 
