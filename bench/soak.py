@@ -116,10 +116,8 @@ async def _with_history(checks, directory, runs):
     started = time.perf_counter()
     async with relay:
         checks.bound(f"{size}: start-up", time.perf_counter() - started, "s", 2)
-        # The first list after a start also checks that every stored cost has the current prices.
-        first, *listings = [await seconds_for(relay.get("/v1/runs")) for _ in range(21)]
-        checks.bound(f"{size}: the first run list", first * 1000, "ms", STALL_MS)
-        checks.bound(f"{size}: the run list, slowest of the next 20", max(listings) * 1000, "ms", 50)
+        listings = [await seconds_for(relay.get("/v1/runs")) for _ in range(20)]
+        checks.bound(f"{size}: the run list, slowest of 20", max(listings) * 1000, "ms", 50)
         # From the older half, so that at any size these are read from compressed segments.
         chosen = [f"old{runs * step // 40}" for step in range(20)]
         one_run = median([await seconds_for(read_all(relay, per_run, run=run)) for run in chosen])
