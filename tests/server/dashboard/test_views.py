@@ -153,6 +153,7 @@ def test_rows_that_slide_out_of_a_followed_timeline_leave_memory(daemon, visit):
     for start in range(0, 3600, 30):
         agent.publish(*map(note, range(start + 1, start + 31)))
         page.wait_for_function("text => document.body.textContent.includes(text)", arg=f"note {start + 30}.")
+        expect(page.get_by_text(f"note {start + 30}.")).to_be_in_viewport()
         if start in (1890, 3570):
             devtools.send("HeapProfiler.collectGarbage")
             held.append(devtools.send("Memory.getDOMCounters")["nodes"])
