@@ -20,7 +20,7 @@ from relay.client.errors import Refused
 from relay.core.matching import fits
 from relay.hosts import is_loopback
 from relay.journal import disk
-from relay.server.auth.tokens import Entry, TokenError, TokenFile, publishers, view_only
+from relay.server.auth.tokens import LOCAL_NAME, Entry, TokenError, TokenFile, publishers, view_only
 from relay.text import one_line
 from relay.wire import Role
 
@@ -99,7 +99,7 @@ def create(file: TokenFile, name: str, role: Role, expires: float | None, runs_o
     click.echo(file.create(name, role, expires, patterns or None))
     if patterns:
         terminal.status(f"{name} may {_right(role, patterns)}")
-        owners = publishers(file.entries()) | {"local"}
+        owners = publishers(file.entries()) | {LOCAL_NAME}
         for pattern in patterns:
             if not any(fits(pattern, owner) for owner in owners):
                 terminal.status(f"warning: no publish token fits {pattern} yet")

@@ -15,7 +15,7 @@ from websockets.datastructures import Headers
 from relay import units
 from relay.hosts import is_loopback
 from relay.server.auth.keyring import Credential, Keyring
-from relay.server.auth.tokens import TokenFile, key_of
+from relay.server.auth.tokens import LOCAL_NAME, TokenFile, key_of
 from relay.server.clock import Clock
 from relay.server.net.connection import Connection
 from relay.server.net.request import HttpRequest, Refusal
@@ -74,7 +74,7 @@ class Access:
         ]
         subprotocol = SUBPROTOCOL if SUBPROTOCOL in offered else None
         if self.keyring is None or role is None:
-            return Caller("local", None, subprotocol)
+            return Caller(LOCAL_NAME, None, subprotocol)
         remedy = _REMEDIES[role]
         if not (secret := _secret(headers, offered)):
             raise self._refuse(request, "missing", f"this relay needs a token: {remedy}")

@@ -32,8 +32,10 @@ LIFETIME_SECONDS_MAX = 100 * 365 * 86400
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
 PATTERN = re.compile(r"[A-Za-z0-9*][A-Za-z0-9._@*-]{0,63}")
 PATTERNS_MAX = 100
+# The name of every caller of a relay that asks for no tokens.
+LOCAL_NAME = "local"
 # Names that the daemon itself puts in `by` and `owner`.
-RESERVED_NAMES = ("local", "relay")
+RESERVED_NAMES = (LOCAL_NAME, "relay")
 
 # The form that `units.now` writes, so that instants compare as text.
 Instant = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z$")]
@@ -79,7 +81,7 @@ class _Contents(_Header):
 
 def publishers(entries: Iterable[Entry] | None) -> set[str]:
     """Return the names that can own a run. `entries` is None for a relay that asks for no tokens."""
-    return {"local"} if entries is None else {entry.name for entry in entries if entry.role == "publish"}
+    return {LOCAL_NAME} if entries is None else {entry.name for entry in entries if entry.role == "publish"}
 
 
 def key_of(secret: str) -> str:
